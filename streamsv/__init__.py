@@ -1,0 +1,1 @@
+"""Streaming speaker verification for telephone calls."""
