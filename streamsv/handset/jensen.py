@@ -1,0 +1,20 @@
+"""The Jensen difference: how far the handsets' likelihoods are from being all alike."""
+
+import numpy as np
+
+
+def handset_probabilities(mean_log_likelihoods: np.ndarray) -> np.ndarray:
+    """Eq. 10: alpha, along the last axis."""
+    likelihoods = np.exp(mean_log_likelihoods - mean_log_likelihoods.max(-1, keepdims=True))
+    return likelihoods / likelihoods.sum(-1, keepdims=True)
+
+
+def entropy(z: np.ndarray) -> np.ndarray:
+    """Eq. 8, in nats."""
+    return -(z * np.log(np.maximum(z, 1e-300))).sum(-1)
+
+
+def jensen_difference(alpha: np.ndarray) -> np.ndarray:
+    """Eq. 7, between alpha and the vector whose elements are all equal."""
+    n_handsets = alpha.shape[-1]
+    return entropy((alpha + 1 / n_handsets) / 2) - (entropy(alpha) + np.log(n_handsets)) / 2

@@ -1,0 +1,1 @@
+"""GMM and network kernels, and the model folder on disk."""

@@ -1,0 +1,1 @@
+"""Voiceprints, scores, their calibration, and the rules that turn them into decisions."""

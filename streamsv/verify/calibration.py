@@ -1,0 +1,41 @@
+"""From raw scores to log-likelihood ratios, and from a false-accept rate to a threshold on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsv.handset.compensation import Approach, Compensation
+
+RATES = np.array([0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1])
+"""The false-accept rates that have a fitted threshold. Users may ask for any rate between the ends."""
+
+COMPENSATIONS = list(Compensation)
+APPROACHES = list(Approach)
+
+
+def terms(score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    """What a scorer's weights multiply, along a new last axis: both slope and offset vary with the amount of speech."""
+    out = np.ones((*np.shape(score), 4))
+    out[..., 2] = np.clip(seconds, 1, 30) ** -0.5
+    out[..., 0], out[..., 1] = score, score * out[..., 2]
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A model's `calibration` part."""
+
+    network: np.ndarray
+    """(4,): weights of `terms` of the network's normalised score."""
+    gmm: np.ndarray
+    """(len(COMPENSATIONS), 4): weights of `terms` of eq. 11's score, for the paper's systems."""
+    fusion: np.ndarray
+    """(len(COMPENSATIONS), 3): weights of the network's ratio, of the normalised GMM score and of 1."""
+    thresholds: np.ndarray
+    """(len(APPROACHES), len(RATES)): so few impostors pass it at any look of a whole call."""
+    caution: np.ndarray
+    """Added to the threshold while a site has no voices of its own to compare with, and less as they come."""
+
+    def threshold(self, approach: Approach, false_accept_rate: float) -> float:
+        fitted = np.interp(np.log(false_accept_rate), np.log(RATES), self.thresholds[APPROACHES.index(approach)])
+        return float(fitted + max(0, np.log(RATES[0] / false_accept_rate)))

@@ -1,0 +1,107 @@
+"""Turning speech into a voiceprint, or saying why it will not do."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from streamsv.features.framing import BLOCK, STEP_SECONDS
+from streamsv.verify.evidence import PASSAGE, Evidence
+from streamsv.verify.model import Model
+from streamsv.verify.outcomes import Decision, Reason, Verdict
+from streamsv.verify.scoring import Scorer
+from streamsv.verify.voiceprint import Voiceprint
+
+MIN_SECONDS = 5.0
+MAX_CLIPPED = 0.1
+"""The share of samples that may lie flat at a peak."""
+TWO_VOICES_BELOW = -2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """A speaker's stored voiceprint, and a scorer whose model can read it."""
+
+    scorer: Scorer
+    voiceprint: Voiceprint
+
+
+@dataclass(frozen=True, eq=False)
+class Enrolment:
+    verdict: Verdict
+    voiceprint: Voiceprint | None = None
+    """What to store, if the verdict is `enrolled`."""
+
+
+def voiceprint_of(model: Model, heard: Sequence[Evidence]) -> Voiceprint | None:
+    """With no checks. None if there was no speech at all."""
+    prints = [
+        Voiceprint(model.extractor, e.handset.seen, e.pooled.copy(), e.mixtures.copy(), e.handset.signature[None])
+        for e in heard
+        if e.handset
+    ]
+    return reduce(operator.add, prints) if prints else None
+
+
+def unity(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> float:
+    """The log-likelihood ratio that the speech is one voice, where its passages divide most clearly into two groups."""
+    passages = [passage for evidence in heard for passage in evidence.passages]
+    for evidence in heard:  # a call's latest speech may have come after its attention ended
+        if evidence.steps > evidence.pooled[0]:
+            blocks = np.stack([block.pooled for block in evidence.latest][-2 * PASSAGE :])
+            passages += list(scorer.model.embed(blocks.reshape(2, PASSAGE, -1).sum(1)))
+    if len(passages) < 4:
+        return np.inf
+    voices = np.array(passages)
+    centred = voices - voices.mean(0)
+    along = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
+    order, sizes = along.argsort(), np.arange(2, len(voices) - 1)
+    cut = sizes[(along[order].cumsum()[sizes - 1] ** 2 / (sizes * (len(voices) - sizes))).argmax()]
+    groups = np.stack([voices[order[:cut]].sum(0), voices[order[cut:]].sum(0)])
+    seconds = min(cut, len(voices) - cut) * PASSAGE * BLOCK * STEP_SECONDS
+    groups /= np.linalg.norm(groups, axis=1, keepdims=True)
+    return float(scorer.likeness(groups, seconds, scorer.places([speaker]))[0])
+
+
+def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
+    """A first voiceprint, from one or more recordings."""
+    voiceprint = voiceprint_of(scorer.model, heard)
+    seconds = voiceprint.speech_seconds if voiceprint else 0
+    verdict = Verdict(Decision.ENROLLED, speech_seconds=seconds, handset=heard[-1].handset_name)
+    if voiceprint is None or seconds < MIN_SECONDS:
+        detail = f"too little speech: {seconds:.1f} s, and enrolment needs {MIN_SECONDS:g} s (20 s is better)"
+        return Enrolment(replace(verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
+    if (clipped := sum(evidence.clipped for evidence in heard) / voiceprint.pooled[0]) > MAX_CLIPPED:
+        detail = f"heavy clipping: {clipped:.0%} of the speech is cut off at its peaks; lower the recording level"
+        return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.CLIPPING, detail=detail))
+    if not unity(scorer, speaker, heard) >= TWO_VOICES_BELOW:
+        detail = "the speech seems to hold two voices; enrol from the caller's side alone"
+        return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.TWO_VOICES, detail=detail))
+    return Enrolment(verdict, voiceprint)
+
+
+def add_to(known: Known, speaker: str, new: Enrolment, heard: Sequence[Evidence]) -> Enrolment:
+    """Add `new` to a stored voiceprint if each recording verifies against it, as heard by the model that can read it.
+
+    A voiceprint from another model cannot be added to, so the new one takes its place.
+    """
+    if new.voiceprint is None:
+        return new
+    scorer, claimed = known.scorer, known.scorer.claimed({speaker: known.voiceprint})
+    ratios = [scorer.ratios(scorer.scores(claimed, e.pooled, e.mixtures, e.handset))[0] for e in heard if e.handset]
+    if not ratios:
+        detail = "no speech came after the request, and a voiceprint from an earlier model needs some"
+        return Enrolment(replace(new.verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
+    verdict = replace(new.verdict, score=float(np.min(ratios)))
+    if not np.min(ratios) >= scorer.threshold():
+        decision, reason = (
+            (Decision.REJECT, Reason.VOICE_MISMATCH)
+            if np.min(ratios) < 0
+            else (Decision.INCONCLUSIVE, Reason.UNCERTAIN)
+        )
+        detail = "the speech did not verify against the stored voiceprint, which is unchanged"
+        return Enrolment(replace(verdict, decision=decision, reason=reason, detail=detail))
+    same_model = known.voiceprint.extractor == new.voiceprint.extractor
+    return Enrolment(verdict, known.voiceprint + new.voiceprint if same_model else new.voiceprint)

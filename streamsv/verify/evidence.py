@@ -1,0 +1,48 @@
+"""What has been heard of a call, summed up without regard to who is claimed."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsv.features.framing import STEP_SECONDS
+from streamsv.handset.selector import Handset
+
+WINDOW = 14
+"""Blocks in "the latest speech": 7.6 s."""
+PASSAGE = 4
+"""Blocks in a passage, the shortest stretch whose voice is judged by itself: 2.2 s."""
+ATTENTION = 37
+"""Blocks that a claim or a live enrolment may take: 20 s of speech."""
+
+
+class Block(NamedTuple):
+    position: int
+    """How many blocks of speech the call has had, with this one and any that were passed over."""
+    pooled: np.ndarray
+
+
+@dataclass(eq=False, repr=False)
+class Evidence:
+    """All but `latest` and `steps` cover only the speech that was heard with attention."""
+
+    pooled: np.ndarray
+    mixtures: np.ndarray
+    """Empty until the handset is decided."""
+    handset: Handset | None = None
+    handset_name: str | None = None
+    passages: list[np.ndarray] = field(default_factory=list)
+    """An embedding for each passage."""
+    clipped: float = 0
+    """Steps' worth of samples that lay flat at a peak."""
+    latest: deque[Block] = field(default_factory=lambda: deque(maxlen=WINDOW))
+    steps: int = 0
+
+    @property
+    def position(self) -> int:
+        return self.latest[-1].position if self.latest else 0
+
+    @property
+    def speech_seconds(self) -> float:
+        return self.steps * STEP_SECONDS

@@ -1,0 +1,48 @@
+"""A whole model, ready to use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from streamsv.handset.selector import Handsets
+from streamsv.models.bundle import SHIPPED, Bundle
+from streamsv.models.gmm import Gmm
+from streamsv.models.network import Network
+from streamsv.verify.calibration import Calibration
+
+
+@dataclass(frozen=True, eq=False)
+class Backgrounds:
+    """Eq. 11's background models."""
+
+    plain: Gmm
+    cms: Gmm
+
+
+class Model:
+    """Read-only, and shared by all calls."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self.id = bundle.fingerprint()
+        self.extractor = bundle.fingerprint("encoder", "handsets", "backgrounds")
+        """Models that agree on this can use each other's voiceprints, as a model and its recalibration do."""
+        self.gate = bundle.part("gate", Network)
+        self.encoder = bundle.part("encoder", Network)
+        self.handsets = bundle.part("handsets", Handsets)
+        self.backgrounds = bundle.part("backgrounds", Backgrounds)
+        self.calibration = bundle.part("calibration", Calibration)
+        self.cohort = bundle.part("cohort", np.ndarray).astype(np.float32)
+        """Embeddings of training speakers."""
+
+    @classmethod
+    def load(cls, folder: Path | None = None) -> Self:
+        """The shipped model by default."""
+        return cls(Bundle.load(folder or SHIPPED))
+
+    def embed(self, pooled: np.ndarray) -> np.ndarray:
+        """Unit vectors (n, 128) for the encoder's pooled statistics (n, ...)."""
+        voices = self.encoder.project(pooled)
+        return voices / np.sqrt((voices * voices).sum(1, keepdims=True))

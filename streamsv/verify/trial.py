@@ -1,0 +1,129 @@
+"""The decision rule: looks at the score after fixed amounts of speech, then a watch for another voice."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamsv.features.framing import STEP_SECONDS
+from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Block, Evidence
+from streamsv.verify.outcomes import Decision, Reason, Verdict
+from streamsv.verify.scoring import Claimed, Scorer
+
+LOOKS = (3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 26, 31, ATTENTION)
+"""Counts of blocks. A threshold is fitted to the highest score at any of them, so the promise covers them all."""
+MIN_SECONDS = 1.5
+REJECT_EARLY_BELOW = -6.0
+REVOKE_BELOW = -1.0
+
+Verdicts = Iterator[tuple[int, Verdict]]
+"""Each with the row of the claim that it is about."""
+
+
+class Trial:
+    """Claims made at one moment of a call, through to their decisions and any revocation.
+
+    Its speech starts at most a WINDOW before that moment. Every comparison is written so that NaN fails closed.
+    """
+
+    def __init__(self, scorer: Scorer, claimed: Claimed, evidence: Evidence, attempt: int = 0) -> None:
+        self._scorer, self._claimed, self._evidence = scorer, claimed, evidence
+        self._threshold = scorer.threshold(attempt)
+        self._window = deque(evidence.latest)
+        self._earlier = np.zeros_like(evidence.pooled)  # the first of what has left the window
+        self._n_blocks, self._n_earlier = len(self._window), 0
+        self._late = evidence.position > PASSAGE
+        self._whole_call = evidence.position <= WINDOW
+        self._next_watch = 0
+        self._pending, self._accepted = np.ones(len(claimed), bool), np.zeros(len(claimed), bool)
+        self.undecided = True
+        self.ratios: np.ndarray | None = None
+        """From the latest look."""
+
+    @property
+    def over(self) -> bool:
+        return not (self.undecided or self._accepted.any())
+
+    def start(self) -> Verdicts:
+        """A claim that comes late is looked at at once."""
+        if self._n_blocks >= LOOKS[0]:
+            yield from self._look(final=False)
+
+    def hear(self, block: Block) -> Verdicts:
+        self._window.append(block)
+        self._n_blocks += 1
+        while self._window[0].position <= block.position - WINDOW:
+            leaving = self._window.popleft()
+            if self._n_earlier < ATTENTION:
+                self._earlier += leaving.pooled
+                self._n_earlier += 1
+        if self._n_earlier >= PASSAGE and block.position >= self._next_watch and block.position % 2 == 0:
+            self._next_watch = block.position + PASSAGE
+            yield from self._watch()
+        if self.undecided and self._n_blocks in LOOKS:
+            yield from self._look(final=self._n_blocks == LOOKS[-1])
+
+    def finish(self) -> Verdicts:
+        """The caller has hung up."""
+        if self.undecided and self._speech()[0] * STEP_SECONDS >= MIN_SECONDS:
+            yield from self._look(final=True)
+        detail = f"a decision needs at least {MIN_SECONDS} s of speech"
+        yield from self._settle(self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, detail)
+
+    def abandon(self, decision: Decision, reason: Reason) -> Verdicts:
+        """Give every undecided claim this decision."""
+        return self._settle(self._pending, decision, reason, self.ratios)
+
+    def revoke(self, reason: Reason) -> Verdicts:
+        return self._settle(self._accepted, Decision.REVOKED, reason, None)
+
+    def _speech(self) -> np.ndarray:
+        return sum((block.pooled for block in self._window), self._earlier)
+
+    def _recent(self, n_blocks: int) -> np.ndarray:
+        return np.add.reduce([block.pooled for block in list(self._window)[-n_blocks:]])
+
+    def _look(self, final: bool) -> Verdicts:
+        scorer, claimed, evidence = self._scorer, self._claimed, self._evidence
+        if evidence.handset is None:
+            return
+        if self._whole_call:
+            ratios = scorer.ratios(scorer.scores(claimed, self._speech(), evidence.mixtures, evidence.handset))
+        else:
+            ratios = scorer.network_ratios(claimed, self._speech())
+        self.ratios, passed = ratios, ratios >= self._threshold
+        if self._late and passed.any():
+            passed &= scorer.network_ratios(claimed, self._recent(PASSAGE)) >= 0
+        yield from self._settle(self._pending & passed, Decision.ACCEPT, Reason.VOICE_MATCH, ratios)
+        failed = ratios < (0 if final else REJECT_EARLY_BELOW)
+        yield from self._settle(self._pending & failed, Decision.REJECT, Reason.VOICE_MISMATCH, ratios)
+        if final:
+            yield from self._settle(self._pending, Decision.INCONCLUSIVE, Reason.UNCERTAIN, ratios)
+
+    def _watch(self) -> Verdicts:
+        """The latest speech must be like the voiceprint and like the call's earlier speech, on average."""
+        if not self._accepted.any():
+            return
+        scorer, window = self._scorer, self._recent(WINDOW)
+        voices = scorer.model.embed(np.stack([self._earlier, window]))
+        to_earlier = scorer.likeness(voices, float(window[0]) * STEP_SECONDS, self._claimed.places)
+        ratios = (scorer.network_ratios(self._claimed, window) + to_earlier) / 2
+        yield from self._settle(
+            self._accepted & ~(ratios >= REVOKE_BELOW), Decision.REVOKED, Reason.VOICE_CHANGED, ratios
+        )
+
+    def _settle(
+        self,
+        which: np.ndarray,
+        decision: Decision,
+        reason: Reason | None,
+        ratios: np.ndarray | None,
+        detail: str | None = None,
+    ) -> Verdicts:
+        evidence = self._evidence
+        for row in which.nonzero()[0].tolist():
+            self._pending[row], self._accepted[row] = False, decision is Decision.ACCEPT
+            self.undecided = bool(self._pending.any())
+            score = float(ratios[row]) if ratios is not None and np.isfinite(ratios[row]) else None
+            same = evidence.handset and self._claimed.same_handset(row, evidence.handset)
+            yield row, Verdict(decision, reason, detail, score, evidence.speech_seconds, evidence.handset_name, same)

@@ -1,0 +1,81 @@
+"""What is kept of a voice: sums over its speech, from which no audio can be rebuilt."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from streamsv.errors import InputError
+from streamsv.features.framing import STEP_SECONDS
+
+FORMAT = 1
+MAX_TEXT = 256
+_MAX_SIGNATURES = 8
+
+
+def checked_text(text: str, what: str = "speaker") -> str:
+    """An id in the one spelling that is stored: composed accents, and no space at the ends."""
+    text = unicodedata.normalize("NFC", text).strip()
+    if not 0 < len(text) <= MAX_TEXT:
+        raise InputError(f"the {what} must have 1 to {MAX_TEXT} characters, not {len(text)}")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise InputError(f"the {what} must not hold control characters")
+    return text
+
+
+class _Stored(msgspec.Struct):
+    """Format 1, as MessagePack. An array is its shape and its little-endian float32 bytes."""
+
+    extractor: str
+    seen: bool
+    pooled: tuple[list[int], bytes]
+    mixtures: tuple[list[int], bytes]
+    signatures: tuple[list[int], bytes]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Voiceprint:
+    extractor: str
+    """`Model.extractor` of the model that made it."""
+    seen: bool
+    """Whether all of it came from seen handsets, so that the statistics without CMS had their right bias."""
+    pooled: np.ndarray
+    """The encoder's pooled statistics."""
+    mixtures: np.ndarray
+    """(2, n_centres, 1 + n_features): statistics under the background models without CMS and with it."""
+    signatures: np.ndarray
+    """`Handset.signature` of each of the latest recordings in it."""
+
+    @property
+    def speech_seconds(self) -> float:
+        return float(self.pooled[0]) * STEP_SECONDS
+
+    def __add__(self, other: Self) -> Self:
+        signatures = np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:]
+        pooled, mixtures = self.pooled + other.pooled, self.mixtures + other.mixtures
+        return type(self)(self.extractor, self.seen and other.seen, pooled, mixtures, signatures)
+
+    def encode(self) -> bytes:
+        arrays = [(list(array.shape), array.astype("<f4").tobytes()) for array in self._checked_arrays()]
+        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays))
+
+    @classmethod
+    def decode(cls, version: int, data: bytes) -> Self:
+        if version != FORMAT:
+            raise InputError(f"the voiceprint has format {version}; this streamsv reads {FORMAT}")
+        try:
+            stored = msgspec.msgpack.decode(data, type=_Stored)
+            arrays = (stored.pooled, stored.mixtures, stored.signatures)
+            voiceprint = cls(stored.extractor, stored.seen, *(np.frombuffer(b, "<f4").reshape(s) for s, b in arrays))
+        except (msgspec.DecodeError, ValueError) as error:
+            raise InputError(f"the voiceprint is damaged: {error}") from error
+        voiceprint._checked_arrays()
+        return voiceprint
+
+    def _checked_arrays(self) -> list[np.ndarray]:
+        arrays = [self.pooled, self.mixtures, self.signatures]
+        if not (all(array.size and np.isfinite(array).all() for array in arrays) and self.speech_seconds > 0):
+            raise InputError("the voiceprint is damaged: it is empty, or holds values that are not numbers")
+        return arrays
