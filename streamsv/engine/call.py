@@ -1,0 +1,225 @@
+"""One call: its audio and requests, taken strictly in the order in which they were given."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamsv.audio.stream import Decoder, Format
+from streamsv.engine.ear import Ear
+from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, Progressed
+from streamsv.features.framing import BLOCK, Framer
+from streamsv.handset.compensation import compensation_for
+from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol
+from streamsv.verify.evidence import ATTENTION, Evidence
+from streamsv.verify.model import Model
+from streamsv.verify.outcomes import Decision, Reason, Verdict
+from streamsv.verify.scoring import Claimed, Policy, Scorer
+from streamsv.verify.trial import Trial, Verdicts
+
+PCM = Format()
+_SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the gate to judge
+
+
+@dataclass(frozen=True, eq=False)
+class _Claim:
+    tickets: Sequence[Any]
+    trial: Trial
+    ear: Ear
+    progress: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Enrolling:
+    ticket: Any
+    speaker: str
+    scorer: Scorer
+    known: Known | None
+    progress: bool
+
+
+class Call:
+    """Made by `Engine.open`. The methods up to `interrupt` only queue their work; `Engine.tick` does it.
+
+    Every block is heard for the first 20 s of speech, and while a request is open. After that half are, in pairs,
+    unless the call is `thorough`.
+    """
+
+    def __init__(
+        self, model: Model, policy: Policy, wake: Callable[["Call"], None], owner: Any, thorough: bool
+    ) -> None:
+        self._policy, self._wake, self._thorough = policy, wake, thorough
+        self.owner = owner
+        self._inbox: deque[Callable[[], None]] = deque()
+        self._decoder, self._framer = Decoder(PCM), Framer()
+        self._spans: list[bytes] = []
+        self._ear = Ear(model, policy)
+        self._ears = {model.extractor: self._ear}  # a voiceprint from another model needs that model's ear
+        self._claims: list[_Claim] = []
+        self._enrolling: _Enrolling | None = None
+        self._flushing = self._announced = self.ended = False
+        self._n_unattended = 0
+        self.events: list[Event] = []
+
+    def feed(self, data: bytes, format: Format = PCM) -> None:
+        self._queue(partial(self._frame, data, format))
+
+    def claim(
+        self, tickets: Sequence[Any], scorer: Scorer, claimed: Claimed, attempt: int = 0, progress: bool = False
+    ) -> None:
+        """Test the caller against each of `claimed`, which has a ticket for each."""
+        self._queue(partial(self._start_claim, tickets, scorer, claimed, attempt, progress))
+
+    def answer(self, ticket: Any, verdict: Verdict) -> None:
+        """Report a verdict that was reached elsewhere, in its turn among the call's events."""
+        self._queue(partial(self.events.append, Decided(ticket, verdict)))
+
+    def withdraw_claims(self, revoke: bool) -> None:
+        """Make undecided claims `inconclusive`, and with `revoke` take back any `accept`."""
+        self._queue(partial(self._withdraw_claims, revoke))
+
+    def enrol(self, ticket: Any, speaker: str, scorer: Scorer, known: Known | None, progress: bool = False) -> None:
+        """Make a voiceprint once the call has had 20 s of speech, or when it ends. It replaces an unfinished one."""
+        self._queue(partial(self._start_enrolment, _Enrolling(ticket, speaker, scorer, known, progress)))
+
+    def hang_up(self) -> None:
+        """End the call, deciding what is open on the speech there was."""
+        self._queue(self._flush)
+        self._queue(self._finish)
+
+    def interrupt(self) -> None:
+        """End the call after a fault or a shutdown: what is open becomes an `error`."""
+        self._queue(self.abort)
+
+    @property
+    def evidence(self) -> Evidence:
+        return self._ear.evidence
+
+    def next_block(self) -> list[bytes]:
+        """Work through the queue as far as the next block to be heard, and give its spans, if there is one."""
+        while not self.ended:
+            if len(self._spans) >= (_SHORTEST_BLOCK if self._flushing else BLOCK):
+                block, self._spans = self._spans[:BLOCK], self._spans[BLOCK:]
+                self._n_unattended = 0 if self._attentive() else self._n_unattended + 1
+                if self._n_unattended % 4 in (0, 3):
+                    return block
+                self._ear.pass_over()
+            elif self._inbox:
+                self._inbox.popleft()()
+            else:
+                break
+        return []
+
+    def hear(self, spans: np.ndarray, rows: np.ndarray) -> None:
+        """Take the block that `next_block` gave, with its features."""
+        for ear in self._ears.values():
+            if block := ear.hear(spans, rows, attentive=not self._n_unattended):
+                self._announce_handset()
+                for claim in self._claims:
+                    if claim.ear is ear:
+                        self._report(claim, claim.trial.hear(block))
+        if self._enrolling:
+            self._advance_enrolment(self._enrolling)
+
+    def abort(self, fault: Exception | None = None) -> None:
+        for claim in self._claims:
+            self._report(claim, claim.trial.abandon(Decision.ERROR, Reason.INTERRUPTED))
+        self._drop_enrolment(Decision.ERROR, Reason.INTERRUPTED)
+        self._end(fault)
+
+    def _queue(self, work: Callable[[], None]) -> None:
+        if not self.ended:
+            self._inbox.append(work)
+            self._wake(self)
+
+    def _attentive(self) -> bool:
+        open_request = self._enrolling is not None or any(claim.trial.undecided for claim in self._claims)
+        return self._thorough or self._ear.position < ATTENTION or open_request
+
+    def _frame(self, data: bytes, format: Format) -> None:
+        if format is not self._decoder.format and format != self._decoder.format:
+            self._spans += self._framer.spans(self._decoder.decode(b"", last=True))
+            self._decoder = Decoder(format)
+        self._spans += self._framer.spans(self._decoder.decode(data))
+
+    def _ear_of(self, model: Model) -> Ear:
+        if model.extractor not in self._ears:
+            self._ears[model.extractor] = Ear(model, self._policy)
+        return self._ears[model.extractor]
+
+    def _announce_handset(self) -> None:
+        evidence = self.evidence
+        if not self._announced and (handset := evidence.handset) and evidence.handset_name:
+            self._announced, compensation = True, compensation_for(self._policy.approach, handset)
+            self.events.append(
+                HandsetDecided(
+                    evidence.handset_name, handset.jensen, handset.misfit, compensation, evidence.speech_seconds
+                )
+            )
+
+    def _start_claim(
+        self, tickets: Sequence[Any], scorer: Scorer, claimed: Claimed, attempt: int, progress: bool
+    ) -> None:
+        ear = self._ear_of(scorer.model)
+        claim = _Claim(tickets, Trial(scorer, claimed, ear.evidence, attempt), ear, progress)
+        self._claims.append(claim)
+        self._report(claim, claim.trial.start())
+
+    def _withdraw_claims(self, revoke: bool) -> None:
+        for claim in self._claims:
+            self._report(claim, claim.trial.abandon(Decision.INCONCLUSIVE, Reason.REPLACED))
+            if revoke:
+                self._report(claim, claim.trial.revoke(Reason.REPLACED))
+
+    def _report(self, claim: _Claim, verdicts: Verdicts) -> None:
+        self.events += [Decided(claim.tickets[row], verdict) for row, verdict in verdicts]
+        if claim.trial.over:
+            self._claims = [other for other in self._claims if other is not claim]
+        elif claim.progress and claim.trial.undecided:
+            score = None if claim.trial.ratios is None else float(claim.trial.ratios[0])
+            self.events.append(Progressed(claim.tickets[0], claim.ear.evidence.speech_seconds, score))
+
+    def _start_enrolment(self, request: _Enrolling) -> None:
+        self._drop_enrolment(Decision.ERROR, Reason.REPLACED)
+        self._enrolling = request
+        self._advance_enrolment(request)
+
+    def _advance_enrolment(self, request: _Enrolling, now: bool = False) -> None:
+        judge = self._ear_of(request.known.scorer.model) if request.known else self._ear
+        done = min(float(ear.evidence.pooled[0]) for ear in (self._ear, judge)) / (ATTENTION * BLOCK)
+        if now or done >= 1:
+            enrolment = enrol(request.scorer, request.speaker, [self.evidence])
+            if request.known:
+                enrolment = add_to(request.known, request.speaker, enrolment, [judge.evidence])
+            self._enrolling = None
+            self.events.append(EnrolmentHeard(request.ticket, enrolment))
+        elif request.progress:
+            self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=int(100 * done)))
+
+    def _drop_enrolment(self, decision: Decision, reason: Reason) -> None:
+        if self._enrolling:
+            verdict = Verdict(decision, reason, speech_seconds=self.evidence.speech_seconds)
+            self.events.append(EnrolmentHeard(self._enrolling.ticket, Enrolment(verdict)))
+            self._enrolling = None
+
+    def _flush(self) -> None:
+        self._spans += self._framer.spans(self._decoder.decode(b"", last=True))
+        self._flushing = True
+
+    def _finish(self) -> None:
+        for ear in self._ears.values():
+            ear.conclude()
+        self._announce_handset()
+        for claim in self._claims:
+            self._report(claim, claim.trial.finish())
+        if self._enrolling:
+            self._advance_enrolment(self._enrolling, now=True)
+        self._end(None)
+
+    def _end(self, fault: Exception | None) -> None:
+        self.ended = True
+        self._inbox.clear()
+        self.events.append(Ended(fault))

@@ -1,0 +1,101 @@
+"""One model listening to one call: the speech gate, the handset decision, and the sums that scoring needs."""
+
+import numpy as np
+from numba import njit
+
+from streamsv.features.cepstra import Cepstra
+from streamsv.features.framing import BLOCK
+from streamsv.features.spectrum import levelled
+from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
+from streamsv.handset.selector import Handset, Selector
+from streamsv.models.network import Network
+from streamsv.verify.evidence import PASSAGE, Block, Evidence
+from streamsv.verify.model import Model
+from streamsv.verify.scoring import Policy
+
+
+class Gate:
+    """webrtcvad passes any loud sound. A small network then judges each block, leaning on its view of the last few."""
+
+    __slots__ = ("_belief", "_history", "_network", "open")
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._history = network, network.no_history()
+        self._belief, self.open = 0.0, False
+
+    def passes(self, rows: np.ndarray) -> bool:
+        odds = float(self._network.project(self._network.pool(levelled(rows), self._history)[None])[0, 0])
+        self.open = odds + self._belief > 0
+        self._belief = min(max(self._belief + odds / 2, -5), 2)
+        return self.open
+
+
+@njit(cache=True)
+def _share_at_peak(spans: np.ndarray) -> float:
+    """Clipping may have happened before a later change of level, so the peak is the block's own."""
+    samples = np.abs(spans.ravel().astype(np.int32))
+    return (samples >= samples.max() * 49 // 50).sum() / len(samples)
+
+
+class Ear:
+    def __init__(self, model: Model, policy: Policy) -> None:
+        self._model, self._approach = model, policy.approach
+        self.gate, self._history = Gate(model.gate), model.encoder.no_history()
+        self._cepstra, self._cms = Cepstra(), RunningCms()
+        phi = float(model.handsets.phi) if policy.phi is None else policy.phi
+        self._selector: Selector | None = Selector(model.handsets, phi)
+        mixtures = np.stack([model.backgrounds.plain.no_statistics(), model.backgrounds.cms.no_statistics()])
+        self.evidence = Evidence(np.zeros(len(model.encoder.out), np.float32), mixtures)
+        self.position = 0
+        """Blocks of speech so far."""
+        self._n_attended = 0
+
+    def hear(self, spans: np.ndarray, rows: np.ndarray, attentive: bool) -> Block | None:
+        """Take a block if it is speech."""
+        return self.take(spans, rows, attentive) if self.gate.passes(rows) else None
+
+    def take(self, spans: np.ndarray, rows: np.ndarray, attentive: bool) -> Block:
+        """Without attention only the encoder runs."""
+        evidence = self.evidence
+        self.position += 1
+        block = Block(self.position, self._model.encoder.pool(levelled(rows), self._history))
+        evidence.latest.append(block)
+        evidence.steps += len(rows)
+        if attentive:
+            self._attend(block, spans, rows)
+        return block
+
+    def pass_over(self) -> None:
+        """Let a block go unheard, taking it for speech if the last was."""
+        if self.gate.open:
+            self.position += 1
+            self.evidence.steps += BLOCK
+
+    def conclude(self) -> None:
+        """Decide the handset now, on whatever speech there has been."""
+        if self._selector and len(self._selector.frames):
+            self._adopt(self._selector, self._selector.decide())
+
+    def _attend(self, block: Block, spans: np.ndarray, rows: np.ndarray) -> None:
+        evidence, frames = self.evidence, self._cepstra.advance(rows)
+        evidence.pooled += block.pooled
+        evidence.clipped += len(rows) * _share_at_peak(spans)
+        self._n_attended += 1
+        if self._n_attended % PASSAGE == 0:
+            passage = np.add.reduce([evidence.latest[-n].pooled for n in range(1, PASSAGE + 1)])
+            evidence.passages.append(self._model.embed(passage[None])[0])
+        if evidence.handset:
+            self._accumulate(frames, evidence.handset)
+        elif self._selector and (handset := self._selector.hear(frames)):
+            self._adopt(self._selector, handset)
+
+    def _adopt(self, selector: Selector, handset: Handset) -> None:
+        self.evidence.handset, self._selector = handset, None
+        self.evidence.handset_name = handset_name(self._approach, self._model.handsets, handset)
+        self._accumulate(selector.frames, handset)
+
+    def _accumulate(self, frames: np.ndarray, handset: Handset) -> None:
+        backgrounds, (plain, cms) = self._model.backgrounds, self.evidence.mixtures
+        compensation = compensation_for(self._approach, handset)
+        backgrounds.plain.accumulate(transform(frames, self._model.handsets, handset, compensation), plain)
+        backgrounds.cms.accumulate(self._cms.subtract(frames), cms)

@@ -1,0 +1,60 @@
+"""The engine's turn: every call's new audio, a block at a time, with the spectra of several calls taken together."""
+
+from typing import Any
+
+from streamsv.engine.call import Call
+from streamsv.engine.events import Event
+from streamsv.features.framing import stack
+from streamsv.features.spectrum import analyse
+from streamsv.verify.model import Model
+from streamsv.verify.scoring import Policy
+
+_GROUP = 32  # calls whose blocks are analysed in one go
+
+
+class Engine:
+    """A call's events depend on its own bytes and requests, and on their order, but on nothing else."""
+
+    def __init__(self, model: Model, policy: Policy) -> None:
+        self.model, self.policy = model, policy
+        self._awake: dict[Call, None] = {}
+
+    def open(self, owner: Any = None, thorough: bool = False) -> Call:
+        """`owner` is kept on the call for whoever reads its events."""
+        return Call(self.model, self.policy, self._awake.setdefault, owner, thorough)
+
+    def tick(self) -> list[tuple[Call, Event]]:
+        """Do all queued work. A fault in one call ends that call alone."""
+        calls, events = list(self._awake), []
+        self._awake.clear()
+        for start in range(0, len(calls), _GROUP):
+            group = calls[start : start + _GROUP]
+            while group:
+                group = self._hear_one_block_each(group)
+        for call in calls:
+            if call.events:
+                events += [(call, event) for event in call.events]
+                call.events.clear()
+        return events
+
+    @staticmethod
+    def _hear_one_block_each(calls: list[Call]) -> list[Call]:
+        """Returns the calls that had one."""
+        blocks: dict[Call, slice] = {}
+        pieces: list[bytes] = []
+        for call in calls:
+            try:
+                if block := call.next_block():
+                    blocks[call] = slice(len(pieces), len(pieces) + len(block))
+                    pieces += block
+            except Exception as fault:
+                call.abort(fault)
+        if blocks:
+            spans = stack(pieces)
+            rows = analyse(spans)
+            for call, steps in blocks.items():
+                try:
+                    call.hear(spans[steps], rows[steps])
+                except Exception as fault:
+                    call.abort(fault)
+        return list(blocks)

@@ -1,0 +1,49 @@
+"""What the engine reports. A `ticket` is whatever came with the request, handed back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from streamsv.handset.compensation import Compensation
+from streamsv.verify.enrolment import Enrolment
+from streamsv.verify.outcomes import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class HandsetDecided:
+    handset: str
+    jensen: float
+    misfit: float
+    compensation: Compensation
+    speech_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Progressed:
+    ticket: Any
+    speech_seconds: float
+    score: float | None = None
+    percent: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    ticket: Any
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class EnrolmentHeard:
+    """Storing the voiceprint, if there is one, is up to the receiver."""
+
+    ticket: Any
+    enrolment: Enrolment
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """A call's last event."""
+
+    fault: Exception | None = None
+
+
+Event = HandsetDecided | Progressed | Decided | EnrolmentHeard | Ended
