@@ -1,0 +1,1 @@
+"""Voiceprints, and the models that they need, in a database."""
