@@ -1,0 +1,1 @@
+"""The asyncio service: sources of calls in, MQTT out."""

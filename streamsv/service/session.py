@@ -1,0 +1,167 @@
+"""One live call, between its source, the store, the engine and the bus."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from streamsv.audio.stream import Format
+from streamsv.engine.engine import Engine
+from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, Progressed
+from streamsv.service.clerk import Clerk
+from streamsv.service.herald import Herald
+from streamsv.service.lane import Lane
+from streamsv.service.messages import BadRequest, ClaimRequest, EnrollRequest, Request
+from streamsv.verify.outcomes import Decision, Reason, Verdict
+
+log = logging.getLogger(__name__)
+
+MAX_REQUESTS = 5
+"""Different claims and enrolments on one call."""
+MAX_HELD_BYTES = 8_000_000
+"""Audio that may wait for the store's answer to a request."""
+
+_MAX_REFUSALS = 10  # further requests get no answer at all
+_TOO_MANY = Verdict(Decision.ERROR, Reason.TOO_MANY_REQUESTS, f"a call takes {MAX_REQUESTS} requests at most")
+_NO_DIGITS = Verdict(Decision.ERROR, Reason.UNSUPPORTED, "this version checks free speech only: no text, no challenge")
+
+
+@dataclass(frozen=True)
+class _Ticket:
+    request: Request | None
+    model: str
+    revision: str | None = None
+    tested: bool = True
+    """False for an answer that needed no listening, which is no failure of the speaker's."""
+
+
+class Session:
+    """The `plugin.Line` of a call. Audio waits behind a request's look-up, and events behind a voiceprint's storing."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        clerk: Clerk,
+        herald: Herald,
+        tasks: asyncio.TaskGroup,
+        on_end: Callable[[], None],
+        on_gone: Callable[[], None],
+    ) -> None:
+        self._clerk, self._herald, self._tasks = clerk, herald, tasks
+        self._on_end, self._on_gone = on_end, on_gone
+        self._call, self._model = engine.open(owner=self), engine.model.id
+        self._inbound, self._outbound = Lane(tasks), Lane(tasks)
+        self._held_bytes = self._n_requests = self._n_refusals = 0
+        self._latest: dict[type, Request] = {}
+        self._claimed: str | None = None
+        self._attempts: Counter[str] = Counter()
+        self.ending: tuple[str, str | None] | None = None
+        self.last_heard = time.monotonic()
+
+    def feed(self, data: bytes, format: Format) -> None:
+        if self.ending:
+            return
+        self.last_heard = time.monotonic()
+        self._held_bytes = self._held_bytes + len(data) if self._inbound.busy else 0
+        if self._held_bytes > MAX_HELD_BYTES:
+            self.cut_off("overloaded")
+        else:
+            self._inbound.then(partial(self._call.feed, data, format))
+
+    def close(self, reason: str = "hangup", detail: str | None = None) -> None:
+        if not self.ending:
+            self.ending = reason, detail
+            self._inbound.then(self._call.hang_up if reason == "hangup" else self._call.interrupt)
+
+    def cut_off(self, reason: str) -> None:
+        """End the call from our side."""
+        if not self.ending:
+            self.close(reason)
+            self._on_end()
+
+    def request(self, request: Request | BadRequest) -> None:
+        if isinstance(request, BadRequest):
+            self._refuse(Verdict(Decision.ERROR, Reason.BAD_REQUEST, request.detail), None)
+        elif request == self._latest.get(type(request)):
+            return
+        elif self._n_requests >= MAX_REQUESTS:
+            self._refuse(_TOO_MANY, request)
+        else:
+            self._n_requests += 1
+            self._latest[type(request)] = request
+            if isinstance(request, ClaimRequest):
+                self._inbound.then(partial(self._claim, request))
+            else:
+                self._inbound.then(partial(self._enrol, request))
+
+    def handle(self, event: Event) -> None:
+        self._outbound.then(partial(self._publish, event))
+
+    def _refuse(self, verdict: Verdict, request: Request | None) -> None:
+        self._n_refusals += 1
+        if self._n_refusals <= _MAX_REFUSALS:
+            if isinstance(request, ClaimRequest):
+                self._inbound.then(partial(self._withdraw_for, request))
+            self._inbound.then(partial(self._answer, verdict, request))
+
+    def _answer(self, verdict: Verdict, request: Request | None) -> None:
+        """A decision that needs no listening still takes its turn among the call's events."""
+        self._call.answer(_Ticket(request, self._model, tested=False), verdict)
+
+    def _withdraw_for(self, request: ClaimRequest) -> None:
+        self._call.withdraw_claims(revoke=request.speaker != self._claimed)
+        self._claimed = request.speaker
+
+    async def _claim(self, request: ClaimRequest) -> None:
+        self._withdraw_for(request)
+        if request.challenge or request.text is not None:
+            return self._answer(_NO_DIGITS, request)
+        known = await self._clerk.ask(partial(self._clerk.site.for_claim, request.speaker))
+        if isinstance(known, Verdict):
+            return self._answer(known, request)
+        scorer, attempt = known.scorer, self._attempts[request.speaker]
+        self._attempts[request.speaker] += 1
+        claimed = scorer.claimed({request.speaker: known.voiceprint})
+        return self._call.claim([_Ticket(request, scorer.model.id)], scorer, claimed, attempt, request.progress)
+
+    async def _enrol(self, request: EnrollRequest) -> None:
+        if request.text is not None:
+            return self._answer(_NO_DIGITS, request)
+        site = self._clerk.site
+        found = await self._clerk.ask(partial(site.for_enrolment, request.speaker, request.consent))
+        if isinstance(found, Verdict):
+            return self._answer(found, request)
+        known, revision = found
+        ticket = _Ticket(request, self._model, revision)
+        return self._call.enrol(ticket, request.speaker, site.scorer, known, request.progress)
+
+    def _publish(self, event: Event) -> Awaitable[None] | None:
+        match event:
+            case HandsetDecided():
+                self._herald.handset(event)
+            case Progressed(ticket=ticket):
+                self._herald.progress(event, ticket.request)
+            case Decided(ticket, verdict):
+                self._herald.decision(verdict, ticket.request, ticket.model)
+                if ticket.tested:
+                    count = partial(self._clerk.site.count, ticket.request.speaker, verdict)
+                    self._tasks.create_task(self._clerk.ask(count))
+            case EnrolmentHeard():
+                return self._store(event)
+            case Ended(fault):
+                if fault:
+                    log.error("a call failed in the engine", exc_info=fault)
+                    self.cut_off("internal_error")
+                    self.ending = "internal_error", None
+                assert self.ending
+                self._herald.end(*self.ending)
+                self._on_gone()
+        return None
+
+    async def _store(self, heard: EnrolmentHeard) -> None:
+        request, revision = heard.ticket.request, heard.ticket.revision
+        keep = partial(self._clerk.site.keep, request.speaker, heard.enrolment, revision, request.consent)
+        self._herald.decision(await self._clerk.ask(keep), request, self._model)
