@@ -1,0 +1,1 @@
+"""Lists, augmentation, training recipes and evaluation."""

@@ -1,0 +1,74 @@
+"""Running a list of trials through the engine, each as the live call would have gone."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamsv.audio.files import Recording
+from streamsv.engine.engine import Engine
+from streamsv.engine.events import Decided
+from streamsv.engine.playback import listen, play
+from streamsv.training.lists import Entry, by_speaker
+from streamsv.training.progress import track
+from streamsv.verify.enrolment import enrol, voiceprint_of
+from streamsv.verify.outcomes import Decision
+from streamsv.verify.scoring import SITE_VOICES, Scorer
+from streamsv.verify.voiceprint import Voiceprint
+
+
+@dataclass
+class Results:
+    """One of each for every trial, in order. A score is NaN where there was no speech or no voiceprint."""
+
+    scores: np.ndarray
+    decisions: list[Decision]
+    handsets: list[str]
+    speech_seconds: np.ndarray
+    """How much speech the last decision had."""
+    complaints: dict[str, str] = field(default_factory=dict)
+    """For each speaker whose enrolment a live call would have refused, why."""
+
+
+def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry]) -> Results:
+    """The enrolled voices are the site's, as they would be in a store. A recording's claims are tried at once."""
+    n = len(trials)
+    results = Results(np.full(n, np.nan), [Decision.NOT_ENROLLED] * n, [""] * n, np.zeros(n))
+    voiceprints = _enrol_everyone(engine, enrolments, results.complaints)
+    scorer = Scorer(engine.model, engine.policy, dict(list(voiceprints.items())[-SITE_VOICES:]))
+    places = {name: place for place, name in enumerate(voiceprints)}
+    everyone = scorer.claimed(voiceprints) if voiceprints else None
+    rows_by_recording: dict[Recording, list[int]] = defaultdict(list)
+    for row, trial in enumerate(trials):
+        rows_by_recording[trial.recording].append(row)
+
+    for recording, all_rows in track(rows_by_recording.items(), "Scoring"):
+        call, rows = engine.open(), [row for row in all_rows if trials[row].speaker in places]
+        claimed = everyone and everyone.take([places[trials[row].speaker] for row in rows])
+        if claimed:
+            call.claim(rows, scorer, claimed)
+        for event in play(engine, call, recording.pieces()):
+            if isinstance(event, Decided):
+                results.decisions[event.ticket] = event.verdict.decision
+                results.speech_seconds[event.ticket] = event.verdict.speech_seconds
+        evidence = call.evidence
+        if evidence.steps > evidence.pooled[0]:  # the live call was only sampled, but the score is of all of it
+            evidence = listen(engine, recording.pieces())
+        if claimed and evidence.handset:
+            scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
+            results.scores[rows] = scorer.ratios(scores)
+        for row in all_rows:
+            results.handsets[row] = evidence.handset_name or ""
+    return results
+
+
+def _enrol_everyone(engine: Engine, entries: Sequence[Entry], complaints: dict[str, str]) -> Mapping[str, Voiceprint]:
+    scorer, voiceprints = Scorer(engine.model, engine.policy, {}), {}
+    for speaker, own in track(by_speaker(entries).items(), "Enrolling"):
+        heard = [listen(engine, entry.recording.pieces()) for entry in own]
+        if detail := enrol(scorer, speaker, heard).verdict.detail:
+            complaints[speaker] = detail
+        if voiceprint := voiceprint_of(engine.model, heard):
+            voiceprints[speaker] = voiceprint
+    return voiceprints

@@ -1,0 +1,102 @@
+"""Error rates of scored trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsv.training.evaluation import Results
+from streamsv.training.lists import Entry
+from streamsv.verify.outcomes import Decision
+
+POOLED = "all trials"
+
+
+def error_curve(scores: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """False-accept and miss rates as the threshold rises through the distinct scores. NaN counts as the lowest."""
+    levels = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)[1]
+    impostors, clients = (
+        np.bincount(levels[mask] + 1, minlength=levels.max() + 2).cumsum() for mask in (~target, target)
+    )
+    return 1 - impostors / impostors[-1], clients / clients[-1]
+
+
+def equal_error_rate(scores: np.ndarray, target: np.ndarray) -> float:
+    """NaN without trials of both kinds."""
+    if target.all() or not target.any():
+        return np.nan
+    false_accepts, misses = error_curve(scores, target)
+    crossing = np.abs(false_accepts - misses).argmin()
+    return float(false_accepts[crossing] + misses[crossing]) / 2
+
+
+def groups(keys: Sequence[str] | np.ndarray) -> dict[str, np.ndarray]:
+    """The rows that have each key."""
+    names, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return dict(zip(names.tolist(), np.split(which.argsort(kind="stable"), counts.cumsum()[:-1]), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """Some of the trials whose answer is known."""
+
+    name: str
+    scores: np.ndarray
+    target: np.ndarray
+    speakers: np.ndarray
+    decisions: np.ndarray
+
+    @property
+    def eer(self) -> float:
+        return equal_error_rate(self.scores, self.target)
+
+    @property
+    def speaker_eer(self) -> float:
+        """The paper's measure: the mean over speakers, each with a threshold chosen afterwards."""
+        rates = np.array([equal_error_rate(self.scores[r], self.target[r]) for r in groups(self.speakers).values()])
+        return _mean(rates[~np.isnan(rates)])
+
+    @property
+    def clients_accepted(self) -> float:
+        return _mean(self.decisions[self.target] == Decision.ACCEPT)
+
+    @property
+    def impostors_accepted(self) -> float:
+        """At any time in the call, even if later revoked."""
+        return _mean(np.isin(self.decisions[~self.target], [Decision.ACCEPT, Decision.REVOKED]))
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else np.nan
+
+
+def conditions(trials: Sequence[Entry], results: Results) -> list[Condition]:
+    """Each condition, if there are several, then all trials pooled. Empty if the list has no answers."""
+    known = [row for row, trial in enumerate(trials) if trial.target is not None]
+    if not known:
+        return []
+    target, speakers, names = (
+        np.array([getattr(trials[row], a) for row in known]) for a in ("target", "speaker", "condition")
+    )
+    columns = results.scores[known], target, speakers, np.array(results.decisions)[known]
+    each = [Condition(name, *(column[rows] for column in columns)) for name, rows in groups(names).items()]
+    return [*(each if len(each) > 1 else []), Condition(POOLED, *columns)]
+
+
+def table(found: Sequence[Condition]) -> list[list[str]]:
+    """Rows of text, under a header."""
+    header = [
+        "condition",
+        "clients",
+        "impostors",
+        "EER %",
+        "per-speaker EER %",
+        "clients accepted %",
+        "impostors accepted %",
+    ]
+    rows = [header]
+    for c in found:
+        rates = c.eer, c.speaker_eer, c.clients_accepted, c.impostors_accepted
+        counts = c.target.sum(), (~c.target).sum()
+        rows.append([c.name, *map(str, counts), *("" if np.isnan(rate) else f"{100 * rate:.2f}" for rate in rates)])
+    return rows

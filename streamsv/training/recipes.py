@@ -1,0 +1,84 @@
+"""Whole models from lists: a part is trained, and the calibration that depends on it is refitted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streamsv.errors import InputError
+from streamsv.models.bundle import Bundle
+from streamsv.models.network import Network
+from streamsv.training.calibration import MIN_SPEAKERS, Promise, Rehearsal, calibrate_default, calibrate_paper
+from streamsv.training.corpus import MAX_KEPT_ASIDE, Labelled, shuffled
+from streamsv.training.handsets import Heard, find_classes, speech_frames, train_handsets
+from streamsv.training.progress import track
+from streamsv.verify.model import Model
+
+MAX_CALLS = 12
+"""Of one speaker, in a calibration."""
+
+
+def _by_speaker(recordings: Sequence[Labelled]) -> dict[str, list[Labelled]]:
+    groups = defaultdict(list)
+    for recording in recordings:
+        groups[recording.speaker].append(recording)
+    return groups
+
+
+def _halves(recordings: Sequence[Labelled], reference: str) -> Rehearsal:
+    """Enrol on first halves and call with second halves, as each handset often carries the same sentences."""
+    enrolments, calls = {}, []
+    for speaker, own in _by_speaker(recordings).items():
+        handset = reference if any(r.handset == reference for r in own) else own[0].handset
+        halves = defaultdict(list)
+        for recording in own:
+            halves[recording.handset].append(np.array_split(recording.samples, 2))
+        enrolments[speaker] = np.concatenate([first for first, _ in halves[handset]])
+        calls += [(speaker, np.concatenate([second for _, second in both])) for both in halves.values()][:MAX_CALLS]
+    return Rehearsal(enrolments, calls)
+
+
+def with_handsets(
+    base: Bundle,
+    recordings: Sequence[Labelled],
+    reference: str = "reference",
+    first_order: bool = False,
+    n_classes: int = 8,
+    phi: float | None = None,
+) -> Bundle:
+    """`base` with new handset and background models. If no recording names its handset, classes are found."""
+    speakers = sorted({r.speaker for r in recordings}, key=shuffled)
+    if len(speakers) < 2 * MIN_SPEAKERS:
+        raise InputError(
+            f"the list has {len(speakers)} speakers; training needs {2 * MIN_SPEAKERS}, as some are kept aside"
+        )
+    if len({bool(r.handset) for r in recordings}) > 1:
+        raise InputError("some rows name their handset and some do not; name all, or none to have classes found")
+    gate = base.part("gate", Network)
+    heard = [Heard(r.speaker, r.handset, speech_frames(gate, r.samples)) for r in track(recordings, "Features")]
+    if not (spoken := [(r, h) for r, h in zip(recordings, heard, strict=True) if len(h.frames)]):
+        raise InputError("there is no speech in the recordings")
+    names = [h.handset for _, h in spoken] if recordings[0].handset else find_classes([h for _, h in spoken], n_classes)
+    spoken = [(replace(r, handset=n), replace(h, handset=n)) for (r, h), n in zip(spoken, names, strict=True)]
+    aside = set(speakers[: min(max(len(speakers) // 5, MIN_SPEAKERS), MAX_KEPT_ASIDE)])
+    handsets, backgrounds = train_handsets([h for _, h in spoken if h.speaker not in aside], reference, first_order)
+    if phi is not None:
+        handsets = replace(handsets, phi=np.array(phi))
+    bundle = base.replacing(handsets=handsets, backgrounds=backgrounds)
+    rehearsal = _halves([r for r, _ in spoken if r.speaker in aside], reference)
+    bundle = bundle.replacing(calibration=calibrate_paper(Model(bundle), rehearsal))
+    return bundle.replacing(calibration=calibrate_default(Model(bundle), rehearsal, keep_network=True)[0])
+
+
+def recalibrated(base: Bundle, recordings: Sequence[Labelled]) -> tuple[Bundle, Promise]:
+    """`base` with its default system calibrated on a site's calls. Each speaker's first call enrols."""
+    groups = {speaker: own for speaker, own in _by_speaker(recordings).items() if len(own) > 1}
+    if len(groups) < MIN_SPEAKERS:
+        raise InputError(
+            f"calibration needs {MIN_SPEAKERS} speakers with two or more calls each; the list has {len(groups)}"
+        )
+    enrolments = {speaker: own[0].samples for speaker, own in groups.items()}
+    calls = [(speaker, r.samples) for speaker, own in groups.items() for r in own[1 : 1 + MAX_CALLS]]
+    calibration, promise = calibrate_default(Model(base), Rehearsal(enrolments, calls))
+    return base.replacing(calibration=calibration), promise

@@ -1,0 +1,102 @@
+"""`models.network.Network` in torch, so that it can be trained, and its optimiser."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streamsv.features.spectrum import PITCH, ROW
+from streamsv.models.network import VARIANCE_FLOOR, Network
+
+
+def _taps(x: Tensor, n_taps: int, dilation: int) -> Tensor:
+    padded = functional.pad(x, (0, 0, (n_taps - 1) * dilation, 0))
+    return torch.cat([padded[:, tap * dilation :][:, : x.shape[1]] for tap in range(n_taps)], 2)
+
+
+def _weights(linear: nn.Linear) -> Tensor:
+    return torch.vstack([linear.weight.T, linear.bias])
+
+
+def _scale_and_shift(norm: Any) -> Tensor:
+    scale = (norm.weight if norm.affine else 1) / (norm.running_var + norm.eps).sqrt()
+    return torch.stack([scale, (norm.bias if norm.affine else 0) - scale * norm.running_mean])
+
+
+class TrainableNetwork(nn.Module):
+    centre: Tensor
+    whitener: Tensor
+
+    def __init__(self, channels: int, dilations: Sequence[int], width: int, n_outputs: int) -> None:
+        super().__init__()
+        self.dilations = dilations
+        self.register_buffer("centre", torch.zeros(ROW))
+        self.register_buffer("whitener", torch.eye(ROW))
+        self.first = nn.Linear(2 * ROW, channels)
+        self.layers = nn.ModuleList(nn.Linear(3 * channels, channels) for _ in dilations)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(channels) for _ in range(len(dilations) + 1))
+        self.top = nn.Linear(channels, width)
+        self.pooled_norm = nn.BatchNorm1d(2 * width)
+        self.out = nn.Linear(2 * width, n_outputs)
+
+    def fit_input(self, rows: Tensor) -> None:
+        """Centre the rows (n, ROW) and half whiten them: level and tilt would otherwise drown the fine structure."""
+        scale = torch.where(torch.arange(ROW, device=rows.device) < PITCH, 0.4, 8.0)
+        variances, axes = torch.linalg.eigh(torch.cov((rows * scale).T))
+        self.centre[:] = rows.mean(0)
+        self.whitener[:] = scale[:, None] * (axes * (variances + 0.02) ** -0.25 @ axes.T)
+
+    def wide(self, rows: Tensor) -> Tensor:
+        """The wide layer (batch, n_steps, width) for rows (batch, n_steps, ROW)."""
+
+        def activate(n: int, linear: Tensor) -> Tensor:
+            return self.norms[n](linear.relu_().flatten(0, 1)).view_as(linear)
+
+        hidden = activate(0, self.first(_taps((rows - self.centre) @ self.whitener, 2, 1)))
+        for n, (layer, dilation) in enumerate(zip(self.layers, self.dilations, strict=True)):
+            hidden = hidden + activate(n + 1, layer(_taps(hidden, 3, dilation)))
+        return self.top(hidden).relu_()
+
+    def project(self, wide: Tensor) -> Tensor:
+        mean = wide.mean(1)
+        deviation = ((wide * wide).mean(1) - mean * mean).clamp(min=0).add(VARIANCE_FLOOR).sqrt()
+        return self.out(self.pooled_norm(torch.cat([mean, deviation], 1)))
+
+    @torch.no_grad()
+    def export(self) -> Network:
+        """The same function, with the whitening and the last normalisation folded into the weights."""
+        first = torch.block_diag(self.whitener, self.whitener, torch.ones(1).to(self.centre)) @ _weights(self.first)
+        scale, shift = _scale_and_shift(self.pooled_norm)
+        arrays = {
+            "centre": self.centre,
+            "first": first,
+            "layers": torch.stack([_weights(layer) for layer in self.layers if isinstance(layer, nn.Linear)]),
+            "norms": torch.stack([_scale_and_shift(norm) for norm in self.norms]),
+            "top": _weights(self.top),
+            "out": torch.vstack([scale[:, None] * self.out.weight.T, self.out(shift)]),
+        }
+        return Network(dilations=np.array(self.dilations), **{k: v.cpu().numpy().copy() for k, v in arrays.items()})
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised by Newton-Schulz steps. torch's own works in bfloat16, which most processors emulate."""
+
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for matrix in group["params"]:
+                momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
+                update = matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.05), 0.95)
+                tall = len(matrix) > matrix.shape[1]
+                x = (update.T if tall else update) / (update.norm() + 1e-7)
+                for _ in range(4):
+                    gram = x @ x.T
+                    x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+                size = max(1, len(matrix) / matrix.shape[1]) ** 0.5
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(x.T if tall else x, alpha=group["lr"] * size)

@@ -1,0 +1,69 @@
+"""Rebuild the shipped model from the public training speech. It takes about an hour and a half on two cores.
+
+usage: python tools/build_model.py OUT [--shared ../shared]      (needs the `train` extra)
+
+Stopped at any point, it resumes from its checkpoints. To ship the result, make it streamsv/models/shipped.
+"""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from simulated import Simulator, add_shared_option
+
+from streamsv.audio import RATE
+from streamsv.audio.files import Recording
+from streamsv.models.bundle import Bundle, require_vacant
+from streamsv.training.calibration import uncalibrated
+from streamsv.training.corpus import Labelled, Voice, read_voices, shuffled
+from streamsv.training.lists import read_list
+from streamsv.training.networks import train_gate
+from streamsv.training.recipes import with_handsets
+from streamsv.training.voices import calibrated_on, split_voices, with_encoder
+
+ENCODER_MINUTES = 78
+GATE_MINUTES = 5
+HANDSET_SPEAKERS = 150
+HANDSET_SECONDS = 14
+
+
+def through_seen_handsets(voices: Sequence[Voice], simulator: Simulator) -> list[Labelled]:
+    """LibriSpeech's readers alone: the others' own microphones would blur the handsets."""
+    readers = [voice for voice in voices if voice.name.startswith("ls") and voice.seconds >= 12]
+    rng = np.random.default_rng(0)
+    return [
+        Labelled(voice.name, name, simulator.call(voice.samples[: HANDSET_SECONDS * RATE], handset, rng))
+        for voice in sorted(readers, key=lambda voice: shuffled(voice.name))[:HANDSET_SPEAKERS]
+        for name, handset in simulator.handsets.items()
+        if handset["seen"]
+    ]
+
+
+def build(voices: Sequence[Voice], shared: Path, checkpoints: Path) -> Bundle:
+    noises = [Recording(path).samples() for path in sorted((shared / "data/noise").glob("*.flac"))]
+    speech, aside = split_voices(voices, noises)
+    gate = train_gate(speech, GATE_MINUTES, checkpoints / "gate.pt")
+    bundle = Bundle({}).replacing(gate=gate, calibration=uncalibrated())
+    bundle = with_encoder(bundle, speech, ENCODER_MINUTES, checkpoints / "encoder.pt")
+    bundle = with_handsets(bundle, through_seen_handsets([v for v in voices if v not in aside], Simulator(shared)))
+    bundle, promise = calibrated_on(bundle, aside, speech.telephones)
+    logging.info("%s", promise)
+    return bundle
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--checkpoints", type=Path, default=Path("build/checkpoints"))
+    add_shared_option(parser)
+    args = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    require_vacant(args.out)
+    args.checkpoints.mkdir(parents=True, exist_ok=True)
+    build(read_voices(read_list(args.shared / "data/train.tsv")), args.shared, args.checkpoints).save(args.out)
+
+
+if __name__ == "__main__":
+    main()
