@@ -1,0 +1,1 @@
+"""One small module for each command. Each imports its heavy parts only when run, so that --help is quick."""

@@ -1,0 +1,64 @@
+"""`streamsv evaluate`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from streamsv.cli.options import Channel, Config, FalseAcceptRate, ModelFolder, Phi
+from streamsv.errors import InputError
+
+
+def evaluate(
+    enroll: Annotated[Path, Option(metavar="LIST", help="Columns: speaker, path.")],
+    trials: Annotated[Path, Option(metavar="LIST", help="Columns: speaker, path; end, target and condition if any.")],
+    approach: Annotated[
+        str, Option(metavar="NAME", help="One of the paper's systems (baseline, cms, I, II, III), or ours.")
+    ] = "fused",
+    scores: Annotated[Path | None, Option(metavar="FILE", help="Write each trial's score and decision.")] = None,
+    report: Annotated[Path | None, Option(metavar="DIR", help="Write tables and plots.")] = None,
+    channel: Channel = None,
+    false_accept_rate: FalseAcceptRate = None,
+    phi: Phi = None,
+    data: Annotated[Path | None, Option(hidden=True)] = None,  # taken, so that one set of options fits all commands
+    model: ModelFolder = None,
+    config: Config = None,
+) -> None:
+    """Measure error rates on a list of trials. The store is not touched."""
+    from collections import Counter
+
+    from streamsv.cli.tables import print_table
+    from streamsv.engine.engine import Engine
+    from streamsv.handset.compensation import Approach
+    from streamsv.settings import load_settings
+    from streamsv.training import evaluation, metrics
+    from streamsv.training.lists import read_list
+    from streamsv.training.report import write_report, write_scores
+    from streamsv.verify.model import Model
+    from streamsv.verify.scoring import Policy
+
+    settings = load_settings(config, model=model, false_accept_rate=false_accept_rate, phi=phi)
+    if not (system := {name.lower(): name for name in Approach}.get(approach.lower())):
+        raise InputError(f"the approach must be one of {', '.join(Approach)}, not {approach!r}")
+    engine = Engine(Model.load(settings.model), Policy(settings.false_accept_rate, system, settings.phi))
+    enrolments, claims = read_list(enroll, channel), read_list(trials, channel)
+    if report and all(claim.target is None for claim in claims):
+        raise InputError(f"a report needs the answers, and {trials} has no target column")
+    for folder in filter(None, [scores and scores.parent, report]):
+        folder.mkdir(parents=True, exist_ok=True)
+
+    results = evaluation.evaluate(engine, enrolments, claims)
+    for speaker, complaint in results.complaints.items():
+        print(f"warning: enrolment of {speaker}: {complaint}", file=sys.stderr)
+    if scores:
+        write_scores(scores, results)
+    if conditions := metrics.conditions(claims, results):
+        print_table(metrics.table(conditions))
+    print(", ".join(f"{count} {decision}" for decision, count in Counter(results.decisions).most_common()))
+    if report:
+        caption = (
+            f"{trials.name}; system {system}; model {engine.model.id}; false_accept_rate {settings.false_accept_rate}"
+        )
+        write_report(report, caption, conditions, claims, results)
+        print(f"report: {report / 'index.html'}")

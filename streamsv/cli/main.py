@@ -1,0 +1,40 @@
+"""The `streamsv` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from streamsv.cli import calibrate, demo, enroll, evaluate, serve, speakers, train, verify
+from streamsv.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, serve.serve, enroll.enroll, verify.verify, evaluate.evaluate, calibrate.calibrate):
+    app.command()(command)
+app.add_typer(train.app, name="train")
+app.add_typer(speakers.app, name="speakers")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("streamsv"))
+        raise typer.Exit
+
+
+@app.callback()
+def streamsv(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Tell a call centre who is calling, while they talk."""
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our products are small, and idle BLAS threads spin
+    try:
+        app(prog_name="streamsv")
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,88 @@
+"""`streamsv train`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from streamsv.cli.calibrate import print_promise
+from streamsv.cli.options import Channel, Config, List, ModelFolder, Out, Phi
+from streamsv.errors import InputError
+
+if TYPE_CHECKING:
+    from streamsv.models.bundle import Bundle
+
+app = Typer(no_args_is_help=True, help="Train one part of a model, and write the whole model anew.")
+
+
+def base_model(config: Path | None, model: Path | None, out: Path) -> "Bundle":
+    """The model to start from, once it is sure that the result can be written."""
+    from streamsv.models.bundle import require_vacant
+    from streamsv.settings import load_settings
+    from streamsv.verify.model import Model
+
+    require_vacant(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    return Model.load(load_settings(config, model=model).model).bundle
+
+
+@app.command()
+def handsets(
+    recordings: List,
+    out: Out,
+    reference: Annotated[str, Option(metavar="NAME", help="The handset whose speech counts as clean.")] = "reference",
+    first_order: Annotated[bool, Option("--first-order", help="Fit a scale as well as a bias.")] = False,
+    classes: Annotated[int, Option(min=2, max=64, help="The most to find, if the list has no handset column.")] = 8,
+    phi: Phi = None,
+    channel: Channel = None,
+    model: ModelFolder = None,
+    config: Config = None,
+) -> None:
+    """Train the handset selector, the biases and the background models. Columns: path, speaker, handset."""
+    from streamsv.training.corpus import read_recordings
+    from streamsv.training.lists import read_list
+    from streamsv.training.recipes import with_handsets
+    from streamsv.verify.model import Model
+    from streamsv.verify.scoring import Policy
+
+    base, phi = base_model(config, model, out), Policy(phi=phi).phi
+    bundle = with_handsets(base, read_recordings(read_list(recordings, channel)), reference, first_order, classes, phi)
+    bundle.save(out)
+    trained = Model(bundle)
+    print(f"wrote model {trained.id} to {out}")
+    print(f"handsets: {', '.join(trained.handsets.names)}; phi {trained.handsets.phi:.3f}")
+
+
+@app.command()
+def voices(
+    recordings: List,
+    out: Out,
+    minutes: Annotated[float, Option(min=0.01, help="How long to train the network.")] = 80,
+    noise: Annotated[Path | None, Option(metavar="DIR", help="Recorded backgrounds to mix into training.")] = None,
+    channel: Channel = None,
+    model: ModelFolder = None,
+    config: Config = None,
+) -> None:
+    """Train the voice network from scratch. Run again after a stop, it resumes. Columns: path, speaker."""
+    import logging
+    from importlib.util import find_spec
+
+    from streamsv.audio.files import Recording
+    from streamsv.training.corpus import read_voices
+    from streamsv.training.lists import audio_files, read_list
+    from streamsv.training.voices import calibrated_on, split_voices, with_encoder
+
+    if not find_spec("torch"):
+        raise InputError("training a network needs torch: install streamsv with its [train] extra")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("streamsv").setLevel(logging.INFO)
+    base, checkpoint = base_model(config, model, out), Path(f"{out.absolute()}.checkpoint")
+    noises = [Recording(file, channel=1).samples() for file in audio_files(noise)] if noise else []
+    if noise and not (noises := [samples for samples in noises if len(samples)]):
+        raise InputError(f"there are no recordings in {noise}")
+    speech, aside = split_voices(read_voices(read_list(recordings, channel)), noises)
+    bundle, promise = calibrated_on(with_encoder(base, speech, minutes, checkpoint), aside, speech.telephones)
+    bundle.save(out)
+    checkpoint.unlink()
+    print(f"wrote model {bundle.fingerprint()} to {out}")
+    print_promise(promise)
