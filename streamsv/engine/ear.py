@@ -41,7 +41,7 @@ class Ear:
     def __init__(self, model: Model, policy: Policy) -> None:
         self._model, self._approach = model, policy.approach
         self.gate, self._history = Gate(model.gate), model.encoder.no_history()
-        self._cepstra, self._cms = Cepstra(), RunningCms()
+        self._cepstra, self._cms = Cepstra(), RunningCms(model.backgrounds.cms)
         phi = float(model.handsets.phi) if policy.phi is None else policy.phi
         self._selector: Selector | None = Selector(model.handsets, phi)
         mixtures = np.stack([model.backgrounds.plain.no_statistics(), model.backgrounds.cms.no_statistics()])
@@ -95,7 +95,7 @@ class Ear:
         self._accumulate(selector.frames, handset)
 
     def _accumulate(self, frames: np.ndarray, handset: Handset) -> None:
-        backgrounds, (plain, cms) = self._model.backgrounds, self.evidence.mixtures
+        model, (plain, cms) = self._model, self.evidence.mixtures
         compensation = compensation_for(self._approach, handset)
-        backgrounds.plain.accumulate(transform(frames, self._model.handsets, handset, compensation), plain)
-        backgrounds.cms.accumulate(self._cms.subtract(frames), cms)
+        model.backgrounds.plain.accumulate(transform(frames, model.handsets, handset, compensation), plain)
+        self._cms.accumulate(frames, cms)

@@ -4,7 +4,8 @@ from enum import StrEnum
 
 import numpy as np
 
-from streamsv.handset.selector import UNKNOWN, Handset, Handsets
+from streamsv.handset.selector import N_SHAPE, UNKNOWN, Handset, Handsets, residual_bias
+from streamsv.models.gmm import Gmm
 
 
 class Approach(StrEnum):
@@ -49,15 +50,30 @@ def transform(frames: np.ndarray, handsets: Handsets, handset: Handset, compensa
     return scale * frames + bias
 
 
+def mean_offset(background: Gmm, frames: np.ndarray) -> np.ndarray:
+    """What CMS adds to the frames: their broad shape's mean is taken away, and the background model's put in its place.
+
+    A few seconds' plain mean depends on which sounds were spoken, so each frame is then set against its own centres.
+    The finer cepstra keep their mean, which varies more from voice to voice than from handset to handset.
+    """
+    offset = np.zeros(frames.shape[1], np.float32)
+    offset[:N_SHAPE] = (background.weights @ background.means - frames.mean(0))[:N_SHAPE]
+    offset[:N_SHAPE] += residual_bias(background, frames + offset)
+    return offset
+
+
 class RunningCms:
     """Cepstral mean subtraction, with the mean of everything heard so far."""
 
-    __slots__ = ("_count", "_total")
+    __slots__ = ("_background", "_offset")
 
-    def __init__(self) -> None:
-        self._count, self._total = 0, np.float32(0)
+    def __init__(self, background: Gmm) -> None:
+        self._background = background
+        self._offset: np.ndarray | None = None
 
-    def subtract(self, frames: np.ndarray) -> np.ndarray:
-        self._count += len(frames)
-        self._total = self._total + frames.sum(0)
-        return frames - self._total / np.float32(self._count)
+    def accumulate(self, frames: np.ndarray, statistics: np.ndarray) -> None:
+        """Add the frames to the call's statistics, and move all of those to the new mean."""
+        if self._offset is None:
+            self._offset = mean_offset(self._background, frames)
+        self._background.accumulate(frames + self._offset, statistics)
+        self._offset += self._background.recentre(statistics, N_SHAPE)

@@ -9,7 +9,7 @@ from streamsv.handset.jensen import handset_probabilities, jensen_difference
 from streamsv.models.gmm import Gmm
 
 UNKNOWN = "unknown"
-N_SHAPE = 8
+N_SHAPE = 10
 """The first cepstra, which hold a spectrum's broad shape. The finer ones tell more of the voice than of the handset."""
 
 EARLIEST_FRAMES = 150
@@ -22,9 +22,7 @@ def residual_bias(gmm: Gmm, frames: np.ndarray) -> np.ndarray:
     """One step of eq. 2 in the first N_SHAPE cepstra: how far the frames would have to move to fit `gmm` best."""
     statistics = gmm.no_statistics()
     gmm.accumulate(frames, statistics)
-    counts, sums = statistics[:, :1], statistics[:, 1 : 1 + N_SHAPE]
-    precisions = 1 / gmm.variances[:, :N_SHAPE]
-    return ((counts * gmm.means[:, :N_SHAPE] - sums) * precisions).sum(0) / (counts * precisions).sum(0)
+    return gmm.recentre(statistics, N_SHAPE)[:N_SHAPE]
 
 
 @dataclass(frozen=True, eq=False)

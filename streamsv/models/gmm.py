@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numba import njit
 
-from streamsv.matmul import affine, pack
+from streamsv.matmul import LANES, affine, pack
 
-_NEGLIGIBLE = np.float32(-9)  # a centre this far below the best, in nats, has a posterior under 0.0002
+_NEGLIGIBLE = np.float32(-20)  # a centre further below the best, in nats, counts as this far
 
 
 @njit(cache=True)
@@ -21,42 +21,77 @@ def _with_squares(x: np.ndarray) -> np.ndarray:
     return both
 
 
+@njit(cache=True)
+def _columns(matrix: np.ndarray, first: int, count: int) -> np.ndarray:
+    """As rows."""
+    out = np.empty((count, len(matrix)), np.float32)
+    for t in range(len(matrix)):
+        row = matrix[t, first:]
+        for c in range(count):
+            out[c, t] = row[c]
+    return out
+
+
 @njit(cache=True, fastmath=True)
 def _to_posteriors(joint: np.ndarray) -> float:
-    """Turn one frame's log densities, one for each centre, into posteriors in place; return its log-likelihood."""
-    best, total = joint[0], np.float32(0)
-    for c in range(len(joint)):
-        best = max(best, joint[c])
-    for c in range(len(joint)):
-        joint[c] = np.exp(joint[c] - best) if joint[c] - best > _NEGLIGIBLE else 0
-        total += joint[c]
-    for c in range(len(joint)):
-        joint[c] /= total
-    return best + np.log(total)
+    """Turn log densities (n_centres, n_frames) into posteriors in place; return the frames' total log-likelihood."""
+    n_centres, n_frames = joint.shape
+    best, total, one = joint[0].copy(), np.zeros(n_frames, np.float32), np.float32(1)
+    for c in range(n_centres):
+        for t in range(n_frames):
+            best[t] = max(best[t], joint[c, t])
+    for c in range(n_centres):
+        for t in range(n_frames):
+            # exp as the 32nd power of a short series: unlike the library's, it runs on several frames at once
+            x = max(joint[c, t] - best[t], _NEGLIGIBLE) * np.float32(1 / 32)
+            y = one + x * (one + x * (np.float32(1 / 2) + x * (np.float32(1 / 6) + x * np.float32(1 / 24))))
+            for _ in range(5):
+                y *= y
+            joint[c, t] = y
+            total[t] += y
+    share = one / total
+    for c in range(n_centres):
+        for t in range(n_frames):
+            joint[c, t] *= share[t]
+    return (best + np.log(total)).sum()
 
 
 @njit(cache=True)
 def _log_likelihoods(x: np.ndarray, packed: np.ndarray, n_mixtures: int, n_centres: int) -> np.ndarray:
-    totals = np.zeros(n_mixtures)
-    for joint in affine(_with_squares(x), packed):
-        for m in range(n_mixtures):
-            totals[m] += _to_posteriors(joint[m * n_centres : (m + 1) * n_centres])
+    joint, totals = affine(_with_squares(x), packed), np.zeros(n_mixtures)
+    for m in range(n_mixtures):
+        totals[m] = _to_posteriors(_columns(joint, m * n_centres, n_centres))
     return totals
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True)
 def _accumulate(x: np.ndarray, packed: np.ndarray, sums: np.ndarray) -> None:
-    both = _with_squares(x)
-    joint = affine(both, packed)
-    for t in range(len(x)):
-        _to_posteriors(joint[t, : len(sums)])
-        for c in range(len(sums)):
-            posterior = joint[t, c]
-            if posterior > 0:
-                moments, frame = sums[c, 1:], both[t]
-                sums[c, 0] += posterior
-                for i in range(len(moments)):
-                    moments[i] += posterior * frame[i]
+    both, (n_centres, width) = _with_squares(x), sums.shape
+    posteriors = _columns(affine(both, packed), 0, n_centres)
+    _to_posteriors(posteriors)
+    frames = np.zeros((-(-width // LANES), len(x) + 1, LANES), np.float32)  # 1 and the moments, laid out as `pack` does
+    frames[0, :-1, 0] = 1
+    for i in range(1, width):
+        for t in range(len(x)):
+            frames[i // LANES, t, i % LANES] = both[t, i - 1]
+    weighted = affine(posteriors, frames)
+    for c in range(n_centres):
+        for i in range(width):
+            sums[c, i] += weighted[c, i]
+
+
+@njit(cache=True, fastmath=True)
+def _recentre(statistics: np.ndarray, means: np.ndarray, variances: np.ndarray, n_moved: int) -> np.ndarray:
+    bias = np.zeros(means.shape[1], np.float32)
+    for i in range(n_moved):
+        pull = weight = 0.0
+        for c in range(len(means)):
+            pull += (statistics[c, 0] * means[c, i] - statistics[c, 1 + i]) / variances[c, i]
+            weight += statistics[c, 0] / variances[c, i]
+        bias[i] = pull / weight
+        for c in range(len(means)):
+            statistics[c, 1 + i] += statistics[c, 0] * bias[i]
+    return bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +121,16 @@ class Gmm:
         """Add to each centre's row its posteriors (eq. 3) over the frames, then the frames weighted by them."""
         _accumulate(x, self._packed, statistics)
 
+    def recentre(self, statistics: np.ndarray, n_moved: int) -> np.ndarray:
+        """One step of eq. 2: the bias in the first `n_moved` features that fits the statistics best. They get it."""
+        return _recentre(statistics, self.means, self.variances, n_moved)
+
     def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each centre's share of the frames (n_centres, 1), and its weighted sums of them and of their squares."""
         n_features = x.shape[1]
         sums = np.zeros((len(self.weights), 1 + 2 * n_features))
-        for start in range(0, len(x), 4096):
-            _accumulate(x[start : start + 4096], self._packed, sums)
+        for start in range(0, len(x), 256):
+            _accumulate(x[start : start + 256], self._packed, sums)
         return sums[:, :1], sums[:, 1 : 1 + n_features], sums[:, 1 + n_features :]
 
     def speaker(self, statistics: np.ndarray, relevance: float = 16) -> np.ndarray:

@@ -20,8 +20,8 @@ SPEEDS = (1, 0.9, 1.1, 0.82, 1.2)
 """A voice at another speed counts as another person."""
 
 _PAIRS_PER_JOB = 100
-_KEPT_PAIRS = 30_000
-_MOST_USES = 4  # of an example, on average
+_KEPT_PAIRS = 60_000
+_MOST_USES = 6  # of an example, on average
 
 
 def _crop(sound: np.ndarray, telephones: Telephones, n_blocks: int, rng: np.random.Generator) -> np.ndarray | None:

@@ -13,6 +13,7 @@ from streamsv.errors import InputError
 from streamsv.features.cepstra import N_FEATURES, Cepstra
 from streamsv.features.framing import BLOCK, HOP, Framer, stack
 from streamsv.features.spectrum import analyse
+from streamsv.handset.compensation import mean_offset
 from streamsv.handset.jensen import handset_probabilities, jensen_difference
 from streamsv.handset.selector import LATEST_FRAMES, N_SHAPE, UNKNOWN, Handsets, residual_bias
 from streamsv.models.gmm import Gmm
@@ -25,7 +26,9 @@ from streamsv.verify.model import Backgrounds
 MIN_SECONDS = 20
 """Of speech for each handset."""
 
-_MISFIT_SHARE = 0.035  # of calls on seen handsets, from speakers outside training, that fail the test of fit
+_MISFIT_SHARE = 0.02  # of calls on seen handsets, from speakers outside training, that fail the test of fit
+_SHRINKAGE = 0.3  # of the correlations between residual biases, which a few dozen voices estimate poorly
+_FOLDS = 8
 _SEEN_WEIGHT = 10  # in choosing phi, rejecting a seen handset is as bad as missing this many unseen ones
 _MAX_STRETCHES = 4000
 
@@ -80,7 +83,8 @@ def train_handsets(recordings: Sequence[Heard], reference: str, first_order: boo
     distorted = np.concatenate([x for name, x in zip(names, frames, strict=True) if name != reference])
     transforms = np.array([fit_transform(clean, x, first_order) for x in track([*frames, distorted], "Biases")])
     phi, whitener = _fit_rejection(recordings, names)
-    with_cms = fit_gmm(np.concatenate([r.frames - r.frames.mean(0) for r in recordings if r.handset == reference]))
+    centred = [r.frames + mean_offset(clean, r.frames) for r in recordings if r.handset == reference]
+    with_cms = fit_gmm(np.concatenate(centred))
     return Handsets(np.array(names), _stacked(gmms), transforms, np.array(phi), whitener), Backgrounds(clean, with_cms)
 
 
@@ -117,6 +121,19 @@ def _stacked(gmms: list[Gmm]) -> Gmm:
     return Gmm(*(np.array(a, np.float32) for a in zip(*((g.weights, g.means, g.variances) for g in gmms), strict=True)))
 
 
+def _whitener(biases: np.ndarray) -> np.ndarray:
+    spread = biases.T @ biases / len(biases)
+    spread = (1 - _SHRINKAGE) * spread + np.diag(_SHRINKAGE * spread.diagonal() + 1e-4)
+    return np.linalg.cholesky(np.linalg.inv(spread))
+
+
+def _fit_whitener(biases: np.ndarray, speakers: list[str]) -> np.ndarray:
+    """Its scale comes from speakers that it was not fitted on, as new voices lie further out."""
+    fold = np.unique(speakers, return_inverse=True)[1] % _FOLDS
+    misfits = [np.square(biases[fold == n] @ _whitener(biases[fold != n])).sum(1) for n in np.unique(fold)]
+    return _whitener(biases) / np.sqrt(np.quantile(np.concatenate(misfits), 1 - _MISFIT_SHARE))
+
+
 def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[float, np.ndarray]:
     """Phi and the whitener, from stretches as long as a call's, scored by mixtures that never heard their speaker."""
     halves: tuple[list[Heard], list[Heard]] = [], []
@@ -125,7 +142,7 @@ def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[float
         places = {speaker: n for n, speaker in enumerate(sorted({r.speaker for r in usable}, key=shuffled))}
         for recording in usable:
             halves[2 * places[recording.speaker] >= len(places)].append(recording)
-    likelihoods, labels, residuals = [], [], []
+    likelihoods, labels, residuals, speakers = [], [], [], []
     for taught, tested in track([halves, halves[::-1]], "Rejection thresholds"):
         gmms = [fit_gmm(x) for x in _frames_by_handset(taught, names)]
         selector = _stacked(gmms)
@@ -135,7 +152,5 @@ def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[float
             likelihoods.append(selector.log_likelihoods(frames) / LATEST_FRAMES)
             labels.append(names.index(recording.handset))
             residuals.append(residual_bias(gmms[likelihoods[-1].argmax()], frames))
-    biases = np.array(residuals)
-    whitener = np.linalg.cholesky(np.linalg.inv(biases.T @ biases / len(biases) + 1e-4 * np.eye(N_SHAPE)))
-    limit = np.quantile(np.square(biases @ whitener).sum(1), 1 - _MISFIT_SHARE)
-    return fit_phi(np.array(likelihoods), np.array(labels)), whitener / np.sqrt(limit)
+            speakers.append(recording.speaker)
+    return fit_phi(np.array(likelihoods), np.array(labels)), _fit_whitener(np.array(residuals), speakers)

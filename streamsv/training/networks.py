@@ -44,7 +44,7 @@ class _VoiceTask(_Task):
 
     def __init__(self, n_classes: int) -> None:
         super().__init__()
-        self.network = TrainableNetwork(channels=160, dilations=(1, 2, 3), width=512, n_outputs=EMBEDDING)
+        self.network = TrainableNetwork(channels=192, dilations=(1, 2, 3), width=512, n_outputs=EMBEDDING)
         self.norm = nn.BatchNorm1d(EMBEDDING, affine=False)
         self.sharpness = nn.Parameter(torch.tensor(10.0))
         self.register_buffer("centres", torch.zeros(n_classes, EMBEDDING))
@@ -52,7 +52,7 @@ class _VoiceTask(_Task):
     def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
         voices = functional.normalize(self.norm(self.network.project(self.network.wide(crops))))
         labels, row = labels.repeat_interleave(2), torch.arange(len(crops), device=crops.device)
-        logits = self._SCALE * voices @ self.centres.requires_grad_().T
+        logits = (self._SCALE * voices @ self.centres.requires_grad_().T).float()
         logits[row, labels] -= self._SCALE * self._MARGIN * min(1, 3 * progress)
         other_mates = (labels[:, None] == labels) & (row[:, None] != row ^ 1)
         among_pairs = (self.sharpness * voices @ voices.T).masked_fill(other_mates, -1e4)
@@ -86,6 +86,12 @@ def _recoloured(crops: Tensor) -> Tensor:
     ripples = torch.cos(torch.pi * order * (torch.arange(N_BANDS) + 0.5) / N_BANDS) * 0.5 / (1 + order / 3)
     curves = (torch.randn(len(crops), 1, len(order)) @ ripples).repeat(1, 1, FRAMES_PER_STEP)
     return crops + functional.pad(curves, (0, ROW - PITCH)).to(crops)
+
+
+def _precision(device: str) -> torch.autocast:
+    """bfloat16 trains three times as fast where the hardware has it, and far slower where it is emulated."""
+    native = torch.cuda.is_bf16_supported(False) if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device, torch.bfloat16, enabled=native)
 
 
 def _train(task: _Task, recipe: Recipe, minutes: float, checkpoint: Path) -> Network:
@@ -125,12 +131,15 @@ def _train(task: _Task, recipe: Recipe, minutes: float, checkpoint: Path) -> Net
             rate = min(1, step / 50, (1 - progress) / 0.7 + 0.005)
             crops, labels = (torch.from_numpy(array).to(device) for array in examples.batch(_PAIRS))
             task.zero_grad()
-            loss = task.loss(_recoloured(crops.flatten(0, 1).float()), labels, progress)
+            crops = _recoloured(crops.flatten(0, 1).float())
+            with _precision(device):
+                loss = task.loss(crops, labels, progress)
             loss.backward()
             task.after_backward(rate)
             for peak, optimiser in optimisers:
                 optimiser.param_groups[0]["lr"] = peak * rate
-                optimiser.step()
+                with _precision(device):
+                    optimiser.step()
             mean_loss, seconds = 0.98 * (mean_loss or loss.item()) + 0.02 * loss.item(), time.monotonic() - began
             bar.update(line, completed=seconds)
             if seconds - saved > _CHECKPOINT_SECONDS:

@@ -61,8 +61,8 @@ class TrainableNetwork(nn.Module):
         return self.top(hidden).relu_()
 
     def project(self, wide: Tensor) -> Tensor:
-        mean = wide.mean(1)
-        deviation = ((wide * wide).mean(1) - mean * mean).clamp(min=0).add(VARIANCE_FLOOR).sqrt()
+        mean = wide.mean(1).float()
+        deviation = ((wide * wide).mean(1).float() - mean * mean).clamp(min=0).add(VARIANCE_FLOOR).sqrt()
         return self.out(self.pooled_norm(torch.cat([mean, deviation], 1)))
 
     @torch.no_grad()
@@ -82,7 +82,7 @@ class TrainableNetwork(nn.Module):
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum, orthogonalised by Newton-Schulz steps. torch's own works in bfloat16, which most processors emulate."""
+    """Momentum, orthogonalised by Newton-Schulz steps. torch's own insists on bfloat16, which may be emulated."""
 
     def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})

@@ -95,7 +95,7 @@ class Claimed:
 class Scores:
     """One look's scores before calibration, for each claim."""
 
-    seconds: float
+    seconds: np.ndarray | float
     network: np.ndarray
     gmm: np.ndarray
     """Eq. 11, for each frame."""
@@ -136,7 +136,7 @@ class Scorer:
     def scores(self, claimed: Claimed, pooled: np.ndarray, mixtures: np.ndarray, handset: Handset) -> Scores:
         approach = self.policy.approach
         compensation = np.full(len(claimed), COMPENSATIONS.index(compensation_for(approach, handset)))
-        if approach is Approach.FUSED:
+        if approach in (Approach.III, Approach.FUSED):  # a bias on one side alone would be no use
             compensation[~claimed.seen] = _CMS
         gmm, lead = np.zeros((2, len(claimed)))
         for cms, rows in ((False, compensation != _CMS), (True, compensation == _CMS)):
@@ -165,7 +165,7 @@ class Scorer:
         score = _normalised(voices[0] @ voices[1], *(self._levels(voice, places) for voice in voices))
         return self._calibrated(score, seconds)
 
-    def _calibrated(self, score: np.ndarray, seconds: float) -> np.ndarray:
+    def _calibrated(self, score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
         return (terms(score, seconds) * self.model.calibration.network).sum(-1)
 
     def _network_score(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
