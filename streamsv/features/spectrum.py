@@ -34,8 +34,8 @@ def _mel_filters() -> np.ndarray:
     def mel(hertz: np.ndarray) -> np.ndarray:
         return np.log1p(hertz / 700)
 
-    edges = np.linspace(*mel(np.array([60, 3950])), N_BANDS + 2)
-    return _triangles(mel(np.fft.rfftfreq(FRAME, 1 / RATE)), edges)
+    lowest, highest = mel(np.array([60, 3950]))
+    return _triangles(mel(np.fft.rfftfreq(FRAME, 1 / RATE)), np.linspace(lowest, highest, N_BANDS + 2))
 
 
 def _harmonic_combs() -> np.ndarray:

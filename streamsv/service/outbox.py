@@ -118,7 +118,8 @@ class Outbox:
                 database.executemany("INSERT INTO events VALUES (?, ?, ?)", changes.letters.values())
                 database.executemany("DELETE FROM events WHERE number = ?", zip(changes.withdrawn))
                 database.executemany("DELETE FROM farewells WHERE topic = ?", zip(changes.farewells))
-                database.executemany("INSERT INTO farewells VALUES (?, ?)", filter(all, changes.farewells.items()))
+                farewells = ((topic, payload) for topic, payload in changes.farewells.items() if payload)
+                database.executemany("INSERT INTO farewells VALUES (?, ?)", farewells)
         except sqlite3.Error as error:
             if not self.failing:
                 log.error("cannot write the outbox, so no new call is taken: %s", error)

@@ -41,7 +41,7 @@ def coloured_noise(n_samples: int, rng: np.random.Generator) -> np.ndarray:
 
 def excerpt(sounds: Sequence[np.ndarray], n_samples: int, rng: np.random.Generator) -> np.ndarray:
     """A random stretch of one of `sounds`, looped if it is short."""
-    sound = sounds[rng.integers(len(sounds))]
+    sound = sounds[int(rng.integers(len(sounds)))]
     if len(sound) < n_samples:
         sound = np.tile(sound, n_samples // len(sound) + 2)
     start = rng.integers(len(sound) - n_samples + 1)

@@ -125,5 +125,5 @@ class Trial:
             self._pending[row], self._accepted[row] = False, decision is Decision.ACCEPT
             self.undecided = bool(self._pending.any())
             score = float(ratios[row]) if ratios is not None and np.isfinite(ratios[row]) else None
-            same = evidence.handset and self._claimed.same_handset(row, evidence.handset)
+            same = self._claimed.same_handset(row, evidence.handset) if evidence.handset else None
             yield row, Verdict(decision, reason, detail, score, evidence.speech_seconds, evidence.handset_name, same)
