@@ -23,7 +23,7 @@ from streamsv.training.networks import train_gate
 from streamsv.training.recipes import with_handsets
 from streamsv.training.voices import calibrated_on, split_voices, with_encoder
 
-ENCODER_MINUTES = 78
+ENCODER_MINUTES = 75
 GATE_MINUTES = 5
 HANDSET_SPEAKERS = 150
 HANDSET_SECONDS = 14

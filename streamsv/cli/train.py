@@ -57,7 +57,7 @@ def handsets(
 def voices(
     recordings: List,
     out: Out,
-    minutes: Annotated[float, Option(min=0.01, help="How long to train the network.")] = 80,
+    minutes: Annotated[float, Option(min=0.01, help="How long to train the network.")] = 75,
     noise: Annotated[Path | None, Option(metavar="DIR", help="Recorded backgrounds to mix into training.")] = None,
     channel: Channel = None,
     model: ModelFolder = None,

@@ -5,7 +5,7 @@ from numba import njit
 
 from streamsv.features.cepstra import Cepstra
 from streamsv.features.framing import BLOCK
-from streamsv.features.spectrum import levelled
+from streamsv.features.normalising import levelled, no_colour, uncoloured
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
 from streamsv.handset.selector import Handset, Selector
 from streamsv.models.network import Network
@@ -41,6 +41,7 @@ class Ear:
     def __init__(self, model: Model, policy: Policy) -> None:
         self._model, self._approach = model, policy.approach
         self.gate, self._history = Gate(model.gate), model.encoder.no_history()
+        self._colour = no_colour()
         self._cepstra, self._cms = Cepstra(), RunningCms(model.backgrounds.cms)
         phi = float(model.handsets.phi) if policy.phi is None else policy.phi
         self._selector: Selector | None = Selector(model.handsets, phi)
@@ -58,7 +59,7 @@ class Ear:
         """Without attention only the encoder runs."""
         evidence = self.evidence
         self.position += 1
-        block = Block(self.position, self._model.encoder.pool(levelled(rows), self._history))
+        block = Block(self.position, self._model.encoder.pool(uncoloured(levelled(rows), self._colour), self._history))
         evidence.latest.append(block)
         evidence.steps += len(rows)
         if attentive:

@@ -107,17 +107,3 @@ def analyse(spans: np.ndarray) -> np.ndarray:
         rows[batch, :PITCH] = np.log(affine(_power(rfft(frames), FRAME // 2 + 1), _MEL)).reshape(-1, PITCH)
         rows[batch, PITCH:] = _pitch(_power(rfft(wholes), _PITCH_TOP_BIN), _COMBS, _PITCH_BINS)
     return rows
-
-
-@njit(cache=True, fastmath=True)
-def levelled(rows: np.ndarray) -> np.ndarray:
-    """A block's rows less their mean level, so that loudness tells the networks nothing."""
-    total = 0.0
-    for step in range(len(rows)):
-        for i in range(PITCH):
-            total += rows[step, i]
-    level, out = np.float32(total / (len(rows) * PITCH)), rows.copy()
-    for step in range(len(rows)):
-        for i in range(PITCH):
-            out[step, i] -= level
-    return out

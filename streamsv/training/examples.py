@@ -12,7 +12,8 @@ import numpy as np
 
 from streamsv.audio import RATE
 from streamsv.features.framing import BLOCK, STEP, Framer, stack
-from streamsv.features.spectrum import ROW, analyse, levelled
+from streamsv.features.normalising import levelled, no_colour, uncoloured
+from streamsv.features.spectrum import ROW, analyse
 from streamsv.training.augment import Telephones, at_speed, excerpt
 from streamsv.training.sounds import anything_but_speech
 
@@ -24,12 +25,16 @@ _KEPT_PAIRS = 60_000
 _MOST_USES = 6  # of an example, on average
 
 
-def _crop(sound: np.ndarray, telephones: Telephones, n_blocks: int, rng: np.random.Generator) -> np.ndarray | None:
+def _blocks(sound: np.ndarray, telephones: Telephones, n_blocks: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Levelled rows, or none if webrtcvad passed too little."""
     spans = Framer().spans(telephones.call(sound, rng).tobytes())[: n_blocks * BLOCK]
     if 2 * len(spans) < n_blocks * BLOCK:
-        return None
-    blocks = np.resize(analyse(stack(spans)), (n_blocks, BLOCK, ROW))
-    return np.concatenate([levelled(block) for block in blocks])
+        return []
+    return [levelled(block) for block in np.resize(analyse(stack(spans)), (n_blocks, BLOCK, ROW))]
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray | None:
+    return np.concatenate(blocks) if blocks else None
 
 
 class Recipe(Protocol):
@@ -50,9 +55,14 @@ class VoicePairs:
         weights = np.cumsum([max(len(voice) / RATE - 2, 0.01) ** 0.7 for voice in self.voices])
         return weights / weights[-1]
 
-    def crop(self, voice: int, speed: float, n_blocks: int, rng: np.random.Generator) -> np.ndarray | None:
+    def blocks(self, voice: int, speed: float, n_blocks: int, rng: np.random.Generator) -> list[np.ndarray]:
         sound = excerpt([self.voices[voice]], int(1.2 * n_blocks * BLOCK * STEP * speed), rng)
-        return _crop(at_speed(sound.astype(np.float32), speed), self.telephones, n_blocks, rng)
+        return _blocks(at_speed(sound.astype(np.float32), speed), self.telephones, n_blocks, rng)
+
+    def crop(self, voice: int, speed: float, n_blocks: int, rng: np.random.Generator) -> np.ndarray | None:
+        """What the encoder would read."""
+        colour = no_colour()
+        return _joined([uncoloured(block, colour) for block in self.blocks(voice, speed, n_blocks, rng)])
 
     def draw(self, rng: np.random.Generator) -> tuple[int, int]:
         return int(np.searchsorted(self._shares, rng.random())), int(rng.integers(len(SPEEDS)))
@@ -73,7 +83,8 @@ class GatePairs:
         voice, speed = self.speech.draw(rng)
         noises = self.speech.telephones.noises
         other = anything_but_speech(3 * BLOCK * STEP, noises, rng)
-        return self.speech.crop(voice, SPEEDS[speed], 2, rng), _crop(other, Telephones(noises), 2, rng), 0
+        spoken = self.speech.blocks(voice, SPEEDS[speed], 2, rng)
+        return _joined(spoken), _joined(_blocks(other, Telephones(noises), 2, rng)), 0
 
 
 _recipe: Recipe

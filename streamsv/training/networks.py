@@ -29,6 +29,10 @@ _CHECKPOINT_SECONDS = 120
 class _Task(nn.Module):
     network: TrainableNetwork
 
+    def varied(self, crops: Tensor) -> Tensor:
+        """The crops changed a little, so that a reused example is never quite the same."""
+        raise NotImplementedError
+
     def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
         raise NotImplementedError
 
@@ -48,6 +52,13 @@ class _VoiceTask(_Task):
         self.norm = nn.BatchNorm1d(EMBEDDING, affine=False)
         self.sharpness = nn.Parameter(torch.tensor(10.0))
         self.register_buffer("centres", torch.zeros(n_classes, EMBEDDING))
+
+    def varied(self, crops: Tensor) -> Tensor:
+        """A few neighbouring bands are blanked, and the rest get more or less contrast."""
+        first, width = (torch.randint(most, (len(crops), 1, 1)) for most in (N_BANDS, 8))
+        kept = (torch.arange(N_BANDS) - first) % N_BANDS >= width
+        gains = (kept * (1 + 0.07 * torch.randn(len(crops), 1, 1))).repeat(1, 1, FRAMES_PER_STEP)
+        return crops * functional.pad(gains, (0, ROW - PITCH), value=1).to(crops)
 
     def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
         voices = functional.normalize(self.norm(self.network.project(self.network.wide(crops))))
@@ -74,18 +85,17 @@ class _GateTask(_Task):
         super().__init__()
         self.network = TrainableNetwork(channels=48, dilations=(1, 3), width=64, n_outputs=1)
 
+    def varied(self, crops: Tensor) -> Tensor:
+        """Through one more random filter."""
+        order = torch.arange(1, 17)[:, None]
+        ripples = torch.cos(torch.pi * order * (torch.arange(N_BANDS) + 0.5) / N_BANDS) * 0.5 / (1 + order / 3)
+        curves = (torch.randn(len(crops), 1, len(order)) @ ripples).repeat(1, 1, FRAMES_PER_STEP)
+        return crops + functional.pad(curves, (0, ROW - PITCH)).to(crops)
+
     def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
         wide = self.network.wide(crops)
         odds = self.network.project(wide.reshape(-1, BLOCK, wide.shape[2])).view(len(labels), 2, -1)
         return (functional.softplus(-odds[:, 0]) + functional.softplus(odds[:, 1])).mean()
-
-
-def _recoloured(crops: Tensor) -> Tensor:
-    """Each crop through one more random filter, so that a reused example is never quite the same."""
-    order = torch.arange(1, 17)[:, None]
-    ripples = torch.cos(torch.pi * order * (torch.arange(N_BANDS) + 0.5) / N_BANDS) * 0.5 / (1 + order / 3)
-    curves = (torch.randn(len(crops), 1, len(order)) @ ripples).repeat(1, 1, FRAMES_PER_STEP)
-    return crops + functional.pad(curves, (0, ROW - PITCH)).to(crops)
 
 
 def _precision(device: str) -> torch.autocast:
@@ -131,7 +141,7 @@ def _train(task: _Task, recipe: Recipe, minutes: float, checkpoint: Path) -> Net
             rate = min(1, step / 50, (1 - progress) / 0.7 + 0.005)
             crops, labels = (torch.from_numpy(array).to(device) for array in examples.batch(_PAIRS))
             task.zero_grad()
-            crops = _recoloured(crops.flatten(0, 1).float())
+            crops = task.varied(crops.flatten(0, 1).float())
             with _precision(device):
                 loss = task.loss(crops, labels, progress)
             loss.backward()

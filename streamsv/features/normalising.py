@@ -1,0 +1,47 @@
+"""Taking the line out of a block's bands before a network reads them: first its loudness, then its colour."""
+
+import numpy as np
+from numba import njit
+
+from streamsv.features.framing import FRAMES_PER_STEP
+from streamsv.features.spectrum import N_BANDS, PITCH
+
+MEMORY = 3
+"""Blocks over which a band's mean is taken. So few that a change of handset is forgotten in two seconds."""
+
+
+@njit(cache=True, fastmath=True)
+def levelled(rows: np.ndarray) -> np.ndarray:
+    """A block's rows less their mean level, so that loudness tells the networks nothing."""
+    total = 0.0
+    for step in range(len(rows)):
+        for i in range(PITCH):
+            total += rows[step, i]
+    level, out = np.float32(total / (len(rows) * PITCH)), rows.copy()
+    for step in range(len(rows)):
+        for i in range(PITCH):
+            out[step, i] -= level
+    return out
+
+
+def no_colour() -> np.ndarray:
+    """For each of the latest blocks, its sum in each band and then its count of frames."""
+    return np.zeros((MEMORY, N_BANDS + 1), np.float32)
+
+
+@njit(cache=True, fastmath=True)
+def uncoloured(rows: np.ndarray, colour: np.ndarray) -> np.ndarray:
+    """A block's levelled rows less each band's recent mean, which holds the handset's filter. `colour` is moved on."""
+    for n in range(len(colour) - 1, 0, -1):
+        colour[n] = colour[n - 1]
+    colour[0], colour[0, N_BANDS], out = 0, len(rows) * FRAMES_PER_STEP, rows.copy()
+    for step in range(len(rows)):
+        for first in range(0, PITCH, N_BANDS):
+            for band in range(N_BANDS):
+                colour[0, band] += rows[step, first + band]
+    mean = colour.sum(0) / colour[:, N_BANDS].sum()
+    for step in range(len(rows)):
+        for first in range(0, PITCH, N_BANDS):
+            for band in range(N_BANDS):
+                out[step, first + band] -= mean[band]
+    return out
