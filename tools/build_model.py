@@ -24,7 +24,7 @@ from streamsv.training.recipes import with_handsets
 from streamsv.training.voices import calibrated_on, split_voices, with_encoder
 
 ENCODER_MINUTES = 75
-GATE_MINUTES = 5
+GATE_MINUTES = 10
 HANDSET_SPEAKERS = 150
 HANDSET_SECONDS = 14
 

@@ -57,6 +57,9 @@ def handsets(
 def voices(
     recordings: List,
     out: Out,
+    network: Annotated[
+        str | None, Option(metavar="FILE_OR_HUB_NAME", help="Train nothing: add this ONNX network as a second opinion.")
+    ] = None,
     minutes: Annotated[float, Option(min=0.01, help="How long to train the network.")] = 75,
     noise: Annotated[Path | None, Option(metavar="DIR", help="Recorded backgrounds to mix into training.")] = None,
     channel: Channel = None,
@@ -68,21 +71,26 @@ def voices(
     from importlib.util import find_spec
 
     from streamsv.audio.files import Recording
+    from streamsv.models.large import LargeNetwork, find_network
     from streamsv.training.corpus import read_voices
     from streamsv.training.lists import audio_files, read_list
-    from streamsv.training.voices import calibrated_on, split_voices, with_encoder
+    from streamsv.training.voices import calibrated_on, split_voices, with_encoder, with_opinion
 
-    if not find_spec("torch"):
+    if network is None and not find_spec("torch"):
         raise InputError("training a network needs torch: install streamsv with its [train] extra")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("streamsv").setLevel(logging.INFO)
     base, checkpoint = base_model(config, model, out), Path(f"{out.absolute()}.checkpoint")
+    if network is not None:
+        LargeNetwork(onnx := find_network(network))  # fail now, not after reading the list
     noises = [Recording(file, channel=1).samples() for file in audio_files(noise)] if noise else []
     if noise and not (noises := [samples for samples in noises if len(samples)]):
         raise InputError(f"there are no recordings in {noise}")
     speech, aside = split_voices(read_voices(read_list(recordings, channel)), noises)
-    bundle, promise = calibrated_on(with_encoder(base, speech, minutes, checkpoint), aside, speech.telephones)
+    bundle = with_encoder(base, speech, minutes, checkpoint) if network is None else with_opinion(base, onnx, speech)
+    bundle, promise = calibrated_on(bundle, aside, speech.telephones)
     bundle.save(out)
-    checkpoint.unlink()
+    if network is None:
+        checkpoint.unlink()
     print(f"wrote model {bundle.fingerprint()} to {out}")
     print_promise(promise)

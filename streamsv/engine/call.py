@@ -10,11 +10,11 @@ import numpy as np
 
 from streamsv.audio.stream import Decoder, Format
 from streamsv.engine.ear import Ear
-from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, Progressed
+from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, OpinionWanted, Progressed
 from streamsv.features.framing import BLOCK, Framer
 from streamsv.handset.compensation import compensation_for
 from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol
-from streamsv.verify.evidence import ATTENTION, Evidence
+from streamsv.verify.evidence import ATTENTION, Evidence, speech_of
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Claimed, Policy, Scorer
@@ -28,6 +28,7 @@ _SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the g
 class _Claim:
     tickets: Sequence[Any]
     trial: Trial
+    model: Model
     ear: Ear
     progress: bool
 
@@ -54,13 +55,14 @@ class Call:
         self._policy, self._wake, self._thorough = policy, wake, thorough
         self.owner = owner
         self._inbox: deque[Callable[[], None]] = deque()
+        self._urgent: deque[Callable[[], None]] = deque()  # done before any further block
         self._decoder, self._framer = Decoder(PCM), Framer()
         self._spans: list[bytes] = []
         self._ear = Ear(model, policy)
         self._ears = {model.extractor: self._ear}  # a voiceprint from another model needs that model's ear
         self._claims: list[_Claim] = []
         self._enrolling: _Enrolling | None = None
-        self._flushing = self._announced = self.ended = False
+        self._flushing = self._announced = self.waiting = self.ended = False
         self._n_unattended = 0
         self.events: list[Event] = []
 
@@ -89,6 +91,7 @@ class Call:
         """End the call, deciding what is open on the speech there was."""
         self._queue(self._flush)
         self._queue(self._finish)
+        self._queue(partial(self._end, None))
 
     def interrupt(self) -> None:
         """End the call after a fault or a shutdown: what is open becomes an `error`."""
@@ -100,8 +103,10 @@ class Call:
 
     def next_block(self) -> list[bytes]:
         """Work through the queue as far as the next block to be heard, and give its spans, if there is one."""
-        while not self.ended:
-            if len(self._spans) >= (_SHORTEST_BLOCK if self._flushing else BLOCK):
+        while not (self.ended or self.waiting):
+            if self._urgent:
+                self._urgent.popleft()()
+            elif len(self._spans) >= (_SHORTEST_BLOCK if self._flushing else BLOCK):
                 block, self._spans = self._spans[:BLOCK], self._spans[BLOCK:]
                 self._n_unattended = 0 if self._attentive() else self._n_unattended + 1
                 if self._n_unattended % 4 in (0, 3):
@@ -135,6 +140,20 @@ class Call:
             self._inbox.append(work)
             self._wake(self)
 
+    def _ask(self, model: Model, speech: np.ndarray, then: Callable[[np.ndarray | None], None]) -> None:
+        """Wait for the large network, so that the call's events do not depend on how long that takes."""
+
+        def wait() -> None:
+            self.waiting = True
+            self.events.append(OpinionWanted(lambda: model.large_network.embed(speech), reply))
+
+        def reply(embedding: np.ndarray | None) -> None:
+            self.waiting = False
+            self._urgent.appendleft(partial(then, embedding))
+            self._wake(self)
+
+        self._urgent.append(wait)
+
     def _attentive(self) -> bool:
         open_request = self._enrolling is not None or any(claim.trial.undecided for claim in self._claims)
         return self._thorough or self._ear.position < ATTENTION or open_request
@@ -164,7 +183,7 @@ class Call:
         self, tickets: Sequence[Any], scorer: Scorer, claimed: Claimed, attempt: int, progress: bool
     ) -> None:
         ear = self._ear_of(scorer.model)
-        claim = _Claim(tickets, Trial(scorer, claimed, ear.evidence, attempt), ear, progress)
+        claim = _Claim(tickets, Trial(scorer, claimed, ear.evidence, attempt), scorer.model, ear, progress)
         self._claims.append(claim)
         self._report(claim, claim.trial.start())
 
@@ -178,6 +197,8 @@ class Call:
         self.events += [Decided(claim.tickets[row], verdict) for row, verdict in verdicts]
         if claim.trial.over:
             self._claims = [other for other in self._claims if other is not claim]
+        elif claim.trial.question is not None:
+            self._ask(claim.model, claim.trial.question, lambda answer: self._report(claim, claim.trial.advise(answer)))
         elif claim.progress and claim.trial.undecided:
             score = None if claim.trial.ratios is None else float(claim.trial.ratios[0])
             self.events.append(Progressed(claim.tickets[0], claim.ear.evidence.speech_seconds, score))
@@ -190,14 +211,22 @@ class Call:
     def _advance_enrolment(self, request: _Enrolling, now: bool = False) -> None:
         judge = self._ear_of(request.known.scorer.model) if request.known else self._ear
         done = min(float(ear.evidence.pooled[0]) for ear in (self._ear, judge)) / (ATTENTION * BLOCK)
-        if now or done >= 1:
-            enrolment = enrol(request.scorer, request.speaker, [self.evidence])
-            if request.known:
-                enrolment = add_to(request.known, request.speaker, enrolment, [judge.evidence])
-            self._enrolling = None
-            self.events.append(EnrolmentHeard(request.ticket, enrolment))
-        elif request.progress:
-            self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=int(100 * done)))
+        if not now and done < 1:
+            if request.progress:
+                self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=int(100 * done)))
+        elif self.evidence.first:
+            self._ask(request.scorer.model, speech_of(self.evidence.first), partial(self._enrol, request, judge))
+        else:
+            self._enrol(request, judge, None)
+
+    def _enrol(self, request: _Enrolling, judge: Ear, embedding: np.ndarray | None) -> None:
+        if embedding is not None:
+            self.evidence.embeddings[request.scorer.model.large_id] = embedding
+        enrolment = enrol(request.scorer, request.speaker, [self.evidence])
+        if request.known:
+            enrolment = add_to(request.known, request.speaker, enrolment, [judge.evidence])
+        self._enrolling = None
+        self.events.append(EnrolmentHeard(request.ticket, enrolment))
 
     def _drop_enrolment(self, decision: Decision, reason: Reason) -> None:
         if self._enrolling:
@@ -217,9 +246,9 @@ class Call:
             self._report(claim, claim.trial.finish())
         if self._enrolling:
             self._advance_enrolment(self._enrolling, now=True)
-        self._end(None)
 
     def _end(self, fault: Exception | None) -> None:
         self.ended = True
         self._inbox.clear()
+        self._urgent.clear()
         self.events.append(Ended(fault))

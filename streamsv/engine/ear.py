@@ -4,12 +4,12 @@ import numpy as np
 from numba import njit
 
 from streamsv.features.cepstra import Cepstra
-from streamsv.features.framing import BLOCK
+from streamsv.features.framing import BLOCK, STEP
 from streamsv.features.normalising import levelled, no_colour, uncoloured
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
 from streamsv.handset.selector import Handset, Selector
 from streamsv.models.network import Network
-from streamsv.verify.evidence import PASSAGE, Block, Evidence
+from streamsv.verify.evidence import ATTENTION, PASSAGE, Block, Evidence
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
 
@@ -59,7 +59,8 @@ class Ear:
         """Without attention only the encoder runs."""
         evidence = self.evidence
         self.position += 1
-        block = Block(self.position, self._model.encoder.pool(uncoloured(levelled(rows), self._colour), self._history))
+        pooled = self._model.encoder.pool(uncoloured(levelled(rows), self._colour), self._history)
+        block = Block(self.position, pooled, spans[:, -STEP:].flatten() if self._model.opinion else None)
         evidence.latest.append(block)
         evidence.steps += len(rows)
         if attentive:
@@ -82,6 +83,8 @@ class Ear:
         evidence.pooled += block.pooled
         evidence.clipped += len(rows) * _share_at_peak(spans)
         self._n_attended += 1
+        if self._model.opinion and self._n_attended <= ATTENTION:
+            evidence.first.append(block)
         if self._n_attended % PASSAGE == 0:
             passage = np.add.reduce([evidence.latest[-n].pooled for n in range(1, PASSAGE + 1)])
             evidence.passages.append(self._model.embed(passage[None])[0])

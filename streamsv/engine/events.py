@@ -1,7 +1,10 @@
 """What the engine reports. A `ticket` is whatever came with the request, handed back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from streamsv.handset.compensation import Compensation
 from streamsv.verify.enrolment import Enrolment
@@ -39,6 +42,14 @@ class EnrolmentHeard:
     enrolment: Enrolment
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class OpinionWanted:
+    """The call stands still, queueing its audio, until `reply` gets what the slow `work` returns, or else None."""
+
+    work: Callable[[], np.ndarray]
+    reply: Callable[[np.ndarray | None], None]
+
+
 @dataclass(frozen=True, slots=True)
 class Ended:
     """A call's last event."""
@@ -46,4 +57,4 @@ class Ended:
     fault: Exception | None = None
 
 
-Event = HandsetDecided | Progressed | Decided | EnrolmentHeard | Ended
+Event = HandsetDecided | Progressed | Decided | EnrolmentHeard | OpinionWanted | Ended

@@ -7,13 +7,28 @@ import numpy as np
 from streamsv.engine.call import Call
 from streamsv.engine.ear import Ear
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Ended, Event
+from streamsv.engine.events import Ended, Event, OpinionWanted
 from streamsv.features.framing import BLOCK, SPAN, stack
 from streamsv.features.spectrum import analyse
 from streamsv.verify.enrolment import voiceprint_of
-from streamsv.verify.evidence import Evidence
+from streamsv.verify.evidence import Evidence, speech_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
+
+
+def settle(engine: Engine) -> list[Event]:
+    """Tick until nothing waits, giving any second opinion on the spot."""
+    events: list[Event] = []
+    again = True
+    while again:
+        again = False
+        for _, event in engine.tick():
+            if isinstance(event, OpinionWanted):
+                event.reply(event.work())
+                again = True
+            else:
+                events.append(event)
+    return events
 
 
 def play(engine: Engine, call: Call, audio: Iterable[bytes]) -> list[Event]:
@@ -21,9 +36,9 @@ def play(engine: Engine, call: Call, audio: Iterable[bytes]) -> list[Event]:
     events = []
     for piece in audio:
         call.feed(piece)
-        events += [event for _, event in engine.tick()]
+        events += settle(engine)
     call.hang_up()
-    events += [event for _, event in engine.tick()]
+    events += settle(engine)
     if isinstance(end := events[-1], Ended) and end.fault:
         raise end.fault
     return events
@@ -33,7 +48,14 @@ def listen(engine: Engine, audio: Iterable[bytes]) -> Evidence:
     """The evidence in all of a recording."""
     call = engine.open(thorough=True)
     play(engine, call, audio)
-    return call.evidence
+    return with_embedding(engine.model, call.evidence)
+
+
+def with_embedding(model: Model, evidence: Evidence) -> Evidence:
+    """Add the large network's view of the first 20 s, if the model has one."""
+    if evidence.first and not evidence.embeddings:
+        evidence.embeddings[model.large_id] = model.large_network.embed(speech_of(evidence.first))
+    return evidence
 
 
 def warm_up(model: Model) -> None:
@@ -43,5 +65,5 @@ def warm_up(model: Model) -> None:
     ear.gate.passes(analyse(spans))
     ear.take(spans, analyse(spans), attentive=True)
     ear.conclude()
-    if voiceprint := voiceprint_of(model, [ear.evidence]):
+    if voiceprint := voiceprint_of(model, [with_embedding(model, ear.evidence)]):
         Scorer(model, Policy(), {}).claimed({"": voiceprint})

@@ -4,15 +4,13 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from streamsv.errors import InputError
 from streamsv.service.site import Site
+from streamsv.service.threads import Answer, in_time
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 
 log = logging.getLogger(__name__)
-
-Answer = TypeVar("Answer")
 
 _PATIENCE_SECONDS = 10
 _REFRESH_SECONDS = 2
@@ -26,15 +24,12 @@ class Clerk:
         self.failing = False
 
     async def ask(self, work: Callable[[], Answer]) -> Answer | Verdict:
-        """What `work` returns, or UNAVAILABLE. Work that has begun is waited for, so a write is never in doubt."""
-        job = self._thread.submit(work)
-        answer = asyncio.wrap_future(job)
-        await asyncio.wait([answer], timeout=_PATIENCE_SECONDS)
-        if job.cancel():
+        """What `work` returns, or UNAVAILABLE."""
+        try:
+            return await in_time(self._thread, work, _PATIENCE_SECONDS)
+        except TimeoutError:
             log.error("the store is more than %d s behind", _PATIENCE_SECONDS)
             return UNAVAILABLE
-        try:
-            return await answer
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, InputError))
             return UNAVAILABLE

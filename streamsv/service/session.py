@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 MAX_REQUESTS = 5
 """Different claims and enrolments on one call."""
 MAX_HELD_BYTES = 8_000_000
-"""Audio that may wait for the store's answer to a request."""
+"""Audio that may wait for the store's answer to a request, or for a second opinion."""
 
 _MAX_REFUSALS = 10  # further requests get no answer at all
 _TOO_MANY = Verdict(Decision.ERROR, Reason.TOO_MANY_REQUESTS, f"a call takes {MAX_REQUESTS} requests at most")
@@ -65,7 +65,7 @@ class Session:
         if self.ending:
             return
         self.last_heard = time.monotonic()
-        self._held_bytes = self._held_bytes + len(data) if self._inbound.busy else 0
+        self._held_bytes = self._held_bytes + len(data) if self._inbound.busy or self._call.waiting else 0
         if self._held_bytes > MAX_HELD_BYTES:
             self.cut_off("overloaded")
         else:

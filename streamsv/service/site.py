@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from streamsv.settings import Settings
 from streamsv.store.speakers import MAX_FAILURES, ConflictError, Speaker, Store
+from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import Enrolment, Known
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scoring import SITE_VOICES, Policy, Scorer
+from streamsv.verify.scoring import Policy, Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 _MAX_EARLIER_MODELS = 4

@@ -9,10 +9,12 @@ from functools import partial
 from ipaddress import ip_address, ip_network
 
 from streamsv.engine.engine import Engine
+from streamsv.engine.events import OpinionWanted
 from streamsv.errors import InputError
 from streamsv.plugin import Line
 from streamsv.service.bus import Bus
 from streamsv.service.clerk import Clerk
+from streamsv.service.consultant import Consultant
 from streamsv.service.herald import Herald
 from streamsv.service.messages import BadRequest, Request, Topics, canonical, parse_request
 from streamsv.service.outbox import MAX_EVENTS, Outbox
@@ -31,10 +33,17 @@ class Switchboard:
     """The `plugin.Host` that sources see."""
 
     def __init__(
-        self, settings: Settings, clerk: Clerk, outbox: Outbox, bus: Bus, topics: Topics, tasks: asyncio.TaskGroup
+        self,
+        settings: Settings,
+        clerk: Clerk,
+        consultant: Consultant,
+        outbox: Outbox,
+        bus: Bus,
+        topics: Topics,
+        tasks: asyncio.TaskGroup,
     ) -> None:
         self._settings, self._clerk, self._outbox, self._bus = settings, clerk, outbox, bus
-        self._topics, self._tasks = topics, tasks
+        self._consultant, self._topics, self._tasks = consultant, topics, tasks
         self._engine = Engine(clerk.site.model, clerk.site.policy)
         try:
             self._allowed = [ip_network(network, strict=False) for network in settings.allow]
@@ -108,7 +117,10 @@ class Switchboard:
                 self._end_stale_calls(began)
                 self._expire_requests()
             for call, event in self._engine.tick():
-                call.owner.handle(event)
+                if isinstance(event, OpinionWanted):
+                    self._tasks.create_task(self._consultant.answer(event))
+                else:
+                    call.owner.handle(event)
             self._bus.wake()
             await asyncio.sleep(max(began + TICK_SECONDS - time.monotonic(), 0.005))
 

@@ -16,6 +16,7 @@ from streamsv.errors import InputError
 from streamsv.plugin import Address, Source
 from streamsv.service.bus import Broker, Bus
 from streamsv.service.clerk import Clerk
+from streamsv.service.consultant import Consultant
 from streamsv.service.messages import Status, Topics
 from streamsv.service.outbox import Outbox
 from streamsv.service.site import open_site
@@ -89,6 +90,7 @@ async def worker(settings: Settings) -> AsyncIterator[Status]:
             return str(bound)
 
         clerk = stack.enter_context(closing(Clerk(stack.enter_context(open_site(settings)))))
+        consultant = stack.enter_context(closing(Consultant()))
         outbox = stack.enter_context(closing(Outbox(settings.data)))
         if broker is None:
             from streamsv.service.broker import embedded_broker
@@ -96,7 +98,7 @@ async def worker(settings: Settings) -> AsyncIterator[Status]:
             broker = Broker(await stack.enter_async_context(embedded_broker(settings.broker_port)))
             log.info("the embedded broker is listening on mqtt://%s", broker.address)
         bus, tasks = Bus(broker, topics, outbox), await stack.enter_async_context(_task_group())
-        switchboard = Switchboard(settings, clerk, outbox, bus, topics, tasks)
+        switchboard = Switchboard(settings, clerk, consultant, outbox, bus, topics, tasks)
 
         def problems() -> list[str]:
             found = ["no broker" if not bus.connected else None, "no store" if clerk.failing else None]

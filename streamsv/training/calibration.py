@@ -11,14 +11,16 @@ from streamsv.engine.playback import listen, play
 from streamsv.errors import InputError
 from streamsv.features.framing import BLOCK, STEP
 from streamsv.handset.compensation import Approach, Compensation
+from streamsv.models.bundle import Bundle
 from streamsv.training.corpus import shuffled
 from streamsv.training.progress import track
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, Calibration, terms
+from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import voiceprint_of
-from streamsv.verify.evidence import Evidence
+from streamsv.verify.evidence import Evidence, speech_of
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import SITE_VOICES, Policy, Scorer, Scores
-from streamsv.verify.trial import LOOKS, MIN_SECONDS
+from streamsv.verify.scoring import Policy, Scorer, Scores
+from streamsv.verify.trial import LOOKS, MIN_SECONDS, OPINION_LOOK
 
 MIN_SPEAKERS = 4
 
@@ -61,6 +63,8 @@ class _Looks:
     """One row for each look at each claim on each call."""
 
     scores: Scores
+    second: np.ndarray
+    """The large network's score, at the looks that ask for it, and NaN at the others."""
     call: np.ndarray
     caller: np.ndarray
     claim: np.ndarray
@@ -73,10 +77,15 @@ class _Looks:
 def _evidence_at_each_look(engine: Engine, samples: np.ndarray) -> list[Evidence]:
     call, found = engine.open(thorough=True), {}
 
+    model, answers = engine.model, {}
+
     def note() -> None:
         now = call.evidence
         if now.handset and now.speech_seconds >= MIN_SECONDS and (now.position in LOOKS or call.ended):
-            found[now.steps] = replace(now, pooled=now.pooled.copy(), mixtures=now.mixtures.copy())
+            if model.opinion and (now.position == OPINION_LOOK or call.ended) and now.steps not in answers:
+                answers[now.steps] = model.large_network.embed(speech_of(now.latest))
+            heard = {model.large_id: np.sum([*answers.values()], 0)} if now.steps in answers else {}
+            found[now.steps] = replace(now, pooled=now.pooled.copy(), mixtures=now.mixtures.copy(), embeddings=heard)
 
     def one_block_at_a_time() -> Iterator[bytes]:
         for start in range(0, len(samples), BLOCK * STEP):
@@ -108,14 +117,15 @@ def _rehearse(model: Model, approach: Approach, rehearsal: Rehearsal) -> _Looks:
             for members, scorer, claimed in groups:
                 claims = [members.index(caller)] if caller in members else list(range(len(members)))
                 scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
-                columns = [*(getattr(scores, f.name) for f in fields(scores)), call, numbers[caller]]
+                second = scorer.second_scores(claimed, evidence.embeddings.get(model.large_id))
+                columns = [*(getattr(scores, f.name) for f in fields(scores)), second, call, numbers[caller]]
                 rows.append([c[claims] for c in np.broadcast_arrays(*columns, [numbers[name] for name in members])])
     if len(callers) < MIN_SPEAKERS:
         raise InputError(
             f"calibration needs {MIN_SPEAKERS} speakers with speech to enrol and to call; {len(callers)} have it"
         )
-    *score_columns, calls, speakers, claimed_speakers = (np.concatenate(column) for column in zip(*rows, strict=True))
-    return _Looks(Scores(*score_columns), calls, speakers, claimed_speakers)
+    joined = [np.concatenate(column) for column in zip(*rows, strict=True)]
+    return _Looks(Scores(*joined[:-4]), *joined[-4:])
 
 
 def _logistic(x: np.ndarray, target: np.ndarray, prior: np.ndarray, n_speakers: int) -> np.ndarray:
@@ -168,8 +178,10 @@ def _thresholds(ratios: np.ndarray, looks: _Looks) -> tuple[np.ndarray, Promise]
     return thresholds, Promise(n_speakers, float(RATES[lowest]) if measured.any() else None, accepted)
 
 
-def calibrate_default(model: Model, rehearsal: Rehearsal, keep_network: bool = False) -> tuple[Calibration, Promise]:
-    """Refit the fused system. With `keep_network` only the fusion changes, and no threshold falls."""
+def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool = False) -> tuple[Bundle, Promise]:
+    """Refit the fused system and any second opinion. With `keep_network` only the fusion with the GMMs changes, and
+    no threshold falls."""
+    model = Model(bundle.replacing(opinion=None) if keep_network else bundle)
     old, looks, row = model.calibration, _rehearse(model, Approach.FUSED, rehearsal), APPROACHES.index(Approach.FUSED)
     x = terms(looks.scores.network, looks.scores.seconds)
     network = old.network if keep_network else _logistic(x, looks.target, old.network, len(set(looks.caller)))
@@ -178,11 +190,17 @@ def calibrate_default(model: Model, rehearsal: Rehearsal, keep_network: bool = F
     thresholds[row], promise = _thresholds(ratios, looks)
     if keep_network:
         thresholds = np.maximum(thresholds, old.thresholds)
-    return replace(old, network=network, fusion=fusion, thresholds=thresholds), promise
+    if model.opinion:
+        x, asked = np.c_[ratios, terms(looks.second, looks.scores.seconds)], ~np.isnan(looks.second)
+        weights = _logistic(x[asked], looks.target[asked], model.opinion.fusion, len(set(looks.caller)))
+        second_thresholds, promise = _thresholds(np.where(asked, x @ weights, -1e6), looks)
+        bundle = bundle.replacing(opinion=replace(model.opinion, fusion=weights, thresholds=second_thresholds))
+    return bundle.replacing(calibration=replace(old, network=network, fusion=fusion, thresholds=thresholds)), promise
 
 
-def calibrate_paper(model: Model, rehearsal: Rehearsal) -> Calibration:
+def calibrate_paper(bundle: Bundle, rehearsal: Rehearsal) -> Bundle:
     """Refit the paper's five systems. The first three each use one compensation; II and III share them."""
+    model = Model(bundle.replacing(opinion=None))
     weights, thresholds = model.calibration.gmm.copy(), model.calibration.thresholds.copy()
     for approach in (Approach.BASELINE, Approach.CMS, Approach.I, Approach.II, Approach.III):
         looks = _rehearse(model, approach, rehearsal)
@@ -192,4 +210,4 @@ def calibrate_paper(model: Model, rehearsal: Rehearsal) -> Calibration:
         elif approach is not Approach.III:
             weights = _by_compensation(x, looks, weights)[0]
         thresholds[APPROACHES.index(approach)] = _thresholds((x * weights[used]).sum(1), looks)[0]
-    return replace(model.calibration, gmm=weights, thresholds=thresholds)
+    return bundle.replacing(calibration=replace(model.calibration, gmm=weights, thresholds=thresholds))

@@ -9,12 +9,13 @@ import numpy as np
 from streamsv.audio.files import Recording
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import Decided
-from streamsv.engine.playback import listen, play
+from streamsv.engine.playback import listen, play, with_embedding
 from streamsv.training.lists import Entry, by_speaker
 from streamsv.training.progress import track
+from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import enrol, voiceprint_of
 from streamsv.verify.outcomes import Decision
-from streamsv.verify.scoring import SITE_VOICES, Scorer
+from streamsv.verify.scoring import Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 
@@ -33,10 +34,10 @@ class Results:
 
 def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry]) -> Results:
     """The enrolled voices are the site's, as they would be in a store. A recording's claims are tried at once."""
-    n = len(trials)
+    n, model = len(trials), engine.model
     results = Results(np.full(n, np.nan), [Decision.NOT_ENROLLED] * n, [""] * n, np.zeros(n))
     voiceprints = _enrol_everyone(engine, enrolments, results.complaints)
-    scorer = Scorer(engine.model, engine.policy, dict(list(voiceprints.items())[-SITE_VOICES:]))
+    scorer = Scorer(model, engine.policy, dict(list(voiceprints.items())[-SITE_VOICES:]))
     places = {name: place for place, name in enumerate(voiceprints)}
     everyone = scorer.claimed(voiceprints) if voiceprints else None
     rows_by_recording: dict[Recording, list[int]] = defaultdict(list)
@@ -57,7 +58,9 @@ def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry
             evidence = listen(engine, recording.pieces())
         if claimed and evidence.handset:
             scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
-            results.scores[rows] = scorer.ratios(scores)
+            own, heard = scorer.ratios(scores), with_embedding(model, evidence).embeddings.get(model.large_id)
+            fused = scorer.second_ratios(claimed, own, heard, evidence.speech_seconds)
+            results.scores[rows] = np.where(np.isnan(fused), own, fused)
         for row in all_rows:
             results.handsets[row] = evidence.handset_name or ""
     return results

@@ -3,7 +3,8 @@
 import logging
 import os
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
 
@@ -98,6 +99,16 @@ class _GateTask(_Task):
         return (functional.softplus(-odds[:, 0]) + functional.softplus(odds[:, 1])).mean()
 
 
+@contextmanager
+def _no_denormals() -> Iterator[None]:
+    """They are slow, and arise as weights decay."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def _precision(device: str) -> torch.autocast:
     """bfloat16 trains three times as fast where the hardware has it, and far slower where it is emulated."""
     native = torch.cuda.is_bf16_supported(False) if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
@@ -107,7 +118,6 @@ def _precision(device: str) -> torch.autocast:
 def _train(task: _Task, recipe: Recipe, minutes: float, checkpoint: Path) -> Network:
     device, n_cores = "cuda" if torch.cuda.is_available() else "cpu", os.cpu_count() or 1
     torch.set_num_threads(max(1, n_cores // 2))
-    torch.set_flush_denormal(True)
     task.to(device)
     optimisers = [
         (0.008, Muon([p for p in task.parameters() if p.ndim == 2], lr=0, weight_decay=0.05)),
@@ -131,7 +141,8 @@ def _train(task: _Task, recipe: Recipe, minutes: float, checkpoint: Path) -> Net
 
     if seconds >= 60 * minutes:
         return task.network.export()
-    with closing(Examples(recipe, min(8, max(1, n_cores // 2)), seed=step)) as examples, progress_bar() as bar:
+    n_workers = min(8, max(1, n_cores // 2))
+    with closing(Examples(recipe, n_workers, seed=step)) as examples, progress_bar() as bar, _no_denormals():
         sample = torch.from_numpy(examples.batch(400)[0]).to(device, torch.float32)
         if not step:
             task.network.fit_input(sample.flatten(0, 2))

@@ -13,7 +13,6 @@ from streamsv.training.calibration import MIN_SPEAKERS, Promise, Rehearsal, cali
 from streamsv.training.corpus import MAX_KEPT_ASIDE, Labelled, shuffled
 from streamsv.training.handsets import Heard, find_classes, speech_frames, train_handsets
 from streamsv.training.progress import track
-from streamsv.verify.model import Model
 
 MAX_CALLS = 12
 """Of one speaker, in a calibration."""
@@ -67,8 +66,7 @@ def with_handsets(
         handsets = replace(handsets, phi=np.array(phi))
     bundle = base.replacing(handsets=handsets, backgrounds=backgrounds)
     rehearsal = _halves([r for r, _ in spoken if r.speaker in aside], reference)
-    bundle = bundle.replacing(calibration=calibrate_paper(Model(bundle), rehearsal))
-    return bundle.replacing(calibration=calibrate_default(Model(bundle), rehearsal, keep_network=True)[0])
+    return calibrate_default(calibrate_paper(bundle, rehearsal), rehearsal, keep_network=True)[0]
 
 
 def recalibrated(base: Bundle, recordings: Sequence[Labelled]) -> tuple[Bundle, Promise]:
@@ -80,5 +78,4 @@ def recalibrated(base: Bundle, recordings: Sequence[Labelled]) -> tuple[Bundle, 
         )
     enrolments = {speaker: own[0].samples for speaker, own in groups.items()}
     calls = [(speaker, r.samples) for speaker, own in groups.items() for r in own[1 : 1 + MAX_CALLS]]
-    calibration, promise = calibrate_default(Model(base), Rehearsal(enrolments, calls))
-    return base.replacing(calibration=calibration), promise
+    return calibrate_default(base, Rehearsal(enrolments, calls))

@@ -1,4 +1,4 @@
-"""From the trained encoder to a verifier: its back end, its cohort, and calls to calibrate it on."""
+"""From a trained network to a verifier: its back end, its cohort, and calls to calibrate it on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,13 +10,16 @@ from scipy import linalg
 from streamsv.audio import RATE
 from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
+from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import Telephones, excerpt
 from streamsv.training.calibration import MIN_SPEAKERS, Promise, Rehearsal, calibrate_default
 from streamsv.training.corpus import Voice, keep_aside
 from streamsv.training.examples import VoicePairs
 from streamsv.training.progress import track
-from streamsv.verify.model import Model
+from streamsv.verify.calibration import RATES
+from streamsv.verify.cohort import unit
+from streamsv.verify.opinion import Opinion
 
 MIN_VOICES = 5 * MIN_SPEAKERS
 _COHORT = 800
@@ -25,26 +28,41 @@ _BACK_END_BLOCKS = 6
 _SHRINKAGE = 0.3
 
 
+def _longest(speech: VoicePairs) -> list[int]:
+    return sorted(range(len(speech.voices)), key=lambda voice: -len(speech.voices[voice]))[:_COHORT]
+
+
+def _back_end(pairs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From embeddings of two calls of each voice: their centre, a whitener against what differs, and a cohort."""
+    if len(pairs) < MIN_VOICES - MIN_SPEAKERS:
+        raise InputError("there is too little speech in the recordings")
+    voices = np.array(pairs, float)
+    centre, (variances, axes) = voices.mean((0, 1)), linalg.eigh(np.cov((voices[:, 0] - voices[:, 1]).T))
+    whitener = axes / np.sqrt(variances / variances.mean() + _SHRINKAGE)
+    return centre, whitener, unit((voices[:_COHORT].mean(1) - centre) @ whitener)
+
+
 def with_back_end(encoder: Network, speech: VoicePairs) -> tuple[Network, np.ndarray]:
-    """The encoder, centred and whitened against what differs between two calls of one voice; and a cohort."""
-    rng = np.random.default_rng(0)
-    longest = sorted(range(len(speech.voices)), key=lambda voice: -len(speech.voices[voice]))[:_COHORT]
-    pairs = []
-    for voice in track(longest * 3, "Back end"):
+    """The encoder with a back end folded into its last layer, and its cohort."""
+    rng, pairs = np.random.default_rng(0), []
+    for voice in track(_longest(speech) * 3, "Back end"):
         crops = [speech.crop(voice, 1, _BACK_END_BLOCKS, rng) for _ in range(2)]
         if len(pooled := [encoder.pool(crop, encoder.no_history()) for crop in crops if crop is not None]) == 2:
             pairs.append(encoder.project(np.stack(pooled)))
-    if len(pairs) < MIN_VOICES:
-        raise InputError("there is too little speech in the recordings")
-    voices = np.array(pairs, float)
-    within = np.cov((voices[:, 0] - voices[:, 1]).T)
-    variances, axes = linalg.eigh(within)
-    whitener = axes / np.sqrt(variances / variances.mean() + _SHRINKAGE)
-    out = encoder.out.astype(float)
-    out[-1] -= voices.mean((0, 1))
-    cohort = (voices[:_COHORT].mean(1) - voices.mean((0, 1))) @ whitener
-    cohort /= np.linalg.norm(cohort, axis=1, keepdims=True)
+    (centre, whitener, cohort), out = _back_end(pairs), encoder.out.astype(float)
+    out[-1] -= centre
     return replace(encoder, out=(out @ whitener).astype(np.float32)), cohort.astype(np.float16)
+
+
+def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
+    """`base` with a large network and its back end, still to be calibrated."""
+    network, rng, pairs = LargeNetwork(onnx), np.random.default_rng(0), []
+    for voice in track(_longest(speech), "Back end"):
+        calls = (speech.telephones.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
+        pairs.append(unit(np.stack([network.embed(call) for call in calls])))
+    centre, whitener, cohort = (array.astype(np.float32) for array in _back_end(pairs))
+    opinion = Opinion(centre, whitener, cohort, np.array([0.5, 0.5, 0, 0, 0]), np.full(len(RATES), 1e6))
+    return base.replacing(large_network=onnx, opinion=opinion)
 
 
 def simulated_calls(voices: Sequence[Voice], telephones: Telephones) -> Rehearsal:
@@ -77,5 +95,4 @@ def with_encoder(base: Bundle, speech: VoicePairs, minutes: float, checkpoint: P
 
 
 def calibrated_on(bundle: Bundle, aside: Sequence[Voice], telephones: Telephones) -> tuple[Bundle, Promise]:
-    calibration, promise = calibrate_default(Model(bundle), simulated_calls(aside, telephones))
-    return bundle.replacing(calibration=calibration), promise
+    return calibrate_default(bundle, simulated_calls(aside, telephones))

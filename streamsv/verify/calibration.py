@@ -21,6 +21,12 @@ def terms(score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
     return out
 
 
+def threshold_at(thresholds: np.ndarray, false_accept_rate: float) -> float:
+    """Between those fitted for RATES. Below the lowest, the ratio is taken at its word."""
+    fitted = np.interp(np.log(false_accept_rate), np.log(RATES), thresholds)
+    return float(fitted + max(0, np.log(RATES[0] / false_accept_rate)))
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """A model's `calibration` part."""
@@ -35,7 +41,3 @@ class Calibration:
     """(len(APPROACHES), len(RATES)): so few impostors pass it at any look of a whole call."""
     caution: np.ndarray
     """Added to the threshold while a site has no voices of its own to compare with, and less as they come."""
-
-    def threshold(self, approach: Approach, false_accept_rate: float) -> float:
-        fitted = np.interp(np.log(false_accept_rate), np.log(RATES), self.thresholds[APPROACHES.index(approach)])
-        return float(fitted + max(0, np.log(RATES[0] / false_accept_rate)))

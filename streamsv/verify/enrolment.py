@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from streamsv.features.framing import BLOCK, STEP_SECONDS
+from streamsv.verify.cohort import unit
 from streamsv.verify.evidence import PASSAGE, Evidence
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
@@ -38,9 +39,9 @@ class Enrolment:
 def voiceprint_of(model: Model, heard: Sequence[Evidence]) -> Voiceprint | None:
     """With no checks. None if there was no speech at all."""
     prints = [
-        Voiceprint(model.extractor, e.handset.seen, e.pooled.copy(), e.mixtures.copy(), e.handset.signature[None])
+        Voiceprint(model.extractor, h.seen, e.pooled.copy(), e.mixtures.copy(), h.signature[None], dict(e.embeddings))
         for e in heard
-        if e.handset
+        if (h := e.handset)
     ]
     return reduce(operator.add, prints) if prints else None
 
@@ -61,8 +62,7 @@ def unity(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> float:
     cut = sizes[(along[order].cumsum()[sizes - 1] ** 2 / (sizes * (len(voices) - sizes))).argmax()]
     groups = np.stack([voices[order[:cut]].sum(0), voices[order[cut:]].sum(0)])
     seconds = min(cut, len(voices) - cut) * PASSAGE * BLOCK * STEP_SECONDS
-    groups /= np.linalg.norm(groups, axis=1, keepdims=True)
-    return float(scorer.likeness(groups, seconds, scorer.places([speaker]))[0])
+    return float(scorer.likeness(unit(groups), seconds, scorer.cohort.places([speaker]))[0])
 
 
 def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:

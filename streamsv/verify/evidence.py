@@ -1,6 +1,7 @@
 """What has been heard of a call, summed up without regard to who is claimed."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,6 +22,12 @@ class Block(NamedTuple):
     position: int
     """How many blocks of speech the call has had, with this one and any that were passed over."""
     pooled: np.ndarray
+    samples: np.ndarray | None
+    """Kept only where the model has a second opinion."""
+
+
+def speech_of(blocks: Iterable[Block]) -> np.ndarray:
+    return np.concatenate([block.samples for block in blocks if block.samples is not None])
 
 
 @dataclass(eq=False, repr=False)
@@ -38,6 +45,10 @@ class Evidence:
     """Steps' worth of samples that lay flat at a peak."""
     latest: deque[Block] = field(default_factory=lambda: deque(maxlen=WINDOW))
     steps: int = 0
+    first: list[Block] = field(default_factory=list)
+    """Up to ATTENTION blocks, kept only where the model has a second opinion."""
+    embeddings: dict[str, np.ndarray] = field(default_factory=dict)
+    """The large network's, of `first`, once it has been asked."""
 
     @property
     def position(self) -> int:

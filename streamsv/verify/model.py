@@ -1,6 +1,7 @@
 """A whole model, ready to use."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -9,8 +10,11 @@ import numpy as np
 from streamsv.handset.selector import Handsets
 from streamsv.models.bundle import SHIPPED, Bundle
 from streamsv.models.gmm import Gmm
+from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
 from streamsv.verify.calibration import Calibration
+from streamsv.verify.cohort import unit
+from streamsv.verify.opinion import Opinion
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,13 @@ class Model:
         self.calibration = bundle.part("calibration", Calibration)
         self.cohort = bundle.part("cohort", np.ndarray).astype(np.float32)
         """Embeddings of training speakers."""
+        self.opinion = bundle.part("opinion", Opinion) if bundle.has("opinion") else None
+        self.large_id = bundle.fingerprint("large_network")
+
+    @cached_property
+    def large_network(self) -> LargeNetwork:
+        """Only where there is an `opinion`."""
+        return LargeNetwork(self.bundle.part("large_network", np.ndarray))
 
     @classmethod
     def load(cls, folder: Path | None = None) -> Self:
@@ -44,5 +55,4 @@ class Model:
 
     def embed(self, pooled: np.ndarray) -> np.ndarray:
         """Unit vectors (n, 128) for the encoder's pooled statistics (n, ...)."""
-        voices = self.encoder.project(pooled)
-        return voices / np.sqrt((voices * voices).sum(1, keepdims=True))
+        return unit(self.encoder.project(pooled))

@@ -8,21 +8,17 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from streamsv.errors import InputError
 from streamsv.features.framing import STEP_SECONDS
 from streamsv.handset.compensation import Approach, Compensation, compensation_for
 from streamsv.handset.selector import Handset, same_handset
-from streamsv.verify.calibration import COMPENSATIONS, RATES, terms
+from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, terms, threshold_at
+from streamsv.verify.cohort import Cohort, dots, nearest_mean, normalised
 from streamsv.verify.model import Model
+from streamsv.verify.opinion import OpinionScorer
 from streamsv.verify.voiceprint import Voiceprint
 
-SITE_VOICES = 256
-"""The cohort takes in this many of a site's enrolled voices: the latest."""
-
-_NEAREST = 4  # one in this many of a cohort counts as near: about half of those of one sex
-_HALF_TRUST = 6  # site voices that weigh as much as the model's own cohort
 _CMS = COMPENSATIONS.index(Compensation.CMS)
 
 
@@ -44,32 +40,11 @@ class Policy:
             raise InputError(f"phi must be from 0 to 1, not {self.phi}")
 
 
-@njit(cache=True, fastmath=True)
-def _dots(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """`rows @ vector`, each row's the same whatever the others, and with no threads."""
-    if rows.shape[1] != len(vector):
-        raise ValueError("the voiceprint does not fit the model")
-    out = np.empty(len(rows), np.float32)
-    for n in range(len(rows)):
-        total = np.float32(0)
-        for i in range(len(vector)):
-            total += rows[n, i] * vector[i]
-        out[n] = total
-    return out
-
-
-def _nearest_mean(scores: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """For each place, the mean of the highest of the site's scores, leaving out the one there (none at -1)."""
-    count = -(-(len(scores) - 1) // _NEAREST)
-    best = np.sort(scores)[-count - 1 :]
-    own = np.where(places < 0, best[0], np.maximum(scores[places], best[0]))
-    return (best.sum() - own) / count
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Claimed:
     """Voiceprints made ready for scoring, one row each."""
 
+    names: np.ndarray
     voices: np.ndarray
     levels: np.ndarray
     """(n, 2): the mean and deviation of the nearest other voices' scores against each."""
@@ -80,6 +55,8 @@ class Claimed:
     """An array of arrays."""
     places: np.ndarray
     """Where each stands among the site's voices, or -1."""
+    embeddings: np.ndarray
+    """The large network's, or None where there can be no second opinion."""
 
     def __len__(self) -> int:
         return len(self.voices)
@@ -111,27 +88,31 @@ class Scorer:
     def __init__(self, model: Model, policy: Policy, site: Mapping[str, Voiceprint]) -> None:
         self.model, self.policy = model, policy
         usable = {name: site[name] for name in sorted(site) if site[name].extractor == model.extractor}
-        self._places = {name: place for place, name in enumerate(usable)}
-        n_others = max(len(usable) - 1, 0)
-        self._trust = n_others / (n_others + _HALF_TRUST)
-        if self._trust:
-            self._site_voices, self._site_plain, self._site_cms = self._prepare(list(usable.values()))
+        self.cohort = Cohort(model.cohort, {})
+        if usable:
+            voices, self._site_plain, self._site_cms = self._prepare(list(usable.values()))
+            self.cohort = Cohort(model.cohort, dict(zip(usable, voices, strict=True)))
+        self._second: OpinionScorer | None = None
+        if model.opinion and policy.approach is Approach.FUSED:
+            embeddings = {name: e for name in usable if (e := usable[name].embeddings.get(model.large_id)) is not None}
+            self._second = OpinionScorer(model.opinion, embeddings)
 
-    def threshold(self, attempt: int = 0) -> float:
-        """Each further attempt on one call gets a quarter of the rate of the one before."""
-        calibration, policy = self.model.calibration, self.policy
-        caution = float(calibration.caution) * (1 - self._trust)
-        return calibration.threshold(policy.approach, policy.false_accept_rate / 4**attempt) + caution
+    def threshold(self, share: float = 1) -> float:
+        """For a share of the false-accept rate."""
+        thresholds = self.model.calibration.thresholds[APPROACHES.index(self.policy.approach)]
+        return self._cautious(thresholds, share, self.cohort)
 
-    def places(self, names: Sequence[str]) -> np.ndarray:
-        return np.array([self._places.get(name, -1) for name in names])
+    def second_threshold(self, share: float) -> float:
+        assert self._second
+        return self._cautious(self._second.opinion.thresholds, share, self._second.cohort)
 
     def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
-        prints, places = list(voiceprints.values()), self.places(list(voiceprints))
-        voices, plain, cms = self._prepare(prints)
-        levels = np.vstack([self._levels(voice, places[row : row + 1]) for row, voice in enumerate(voices)])
-        signatures = np.fromiter((voiceprint.signatures for voiceprint in prints), object)
-        return Claimed(voices, levels, plain, cms, np.array([p.seen for p in prints]), signatures, places)
+        prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
+        (voices, plain, cms), places = self._prepare(prints), self.cohort.places(names)
+        seen, signatures = np.array([p.seen for p in prints]), np.fromiter((p.signatures for p in prints), object)
+        embeddings = np.fromiter((self._second and p.embeddings.get(self.model.large_id) for p in prints), object)
+        levels = self.cohort.own_levels(voices, places)
+        return Claimed(names, voices, levels, plain, cms, seen, signatures, places, embeddings)
 
     def scores(self, claimed: Claimed, pooled: np.ndarray, mixtures: np.ndarray, handset: Handset) -> Scores:
         approach = self.policy.approach
@@ -142,10 +123,10 @@ class Scorer:
         for cms, rows in ((False, compensation != _CMS), (True, compensation == _CMS)):
             if rows.any():
                 per_frame = mixtures[int(cms)].ravel() / mixtures[int(cms), :, 0].sum()
-                gmm[rows] = _dots(claimed.cms if cms else claimed.plain, per_frame)[rows]
-                if self._trust:
-                    site = _dots(self._site_cms if cms else self._site_plain, per_frame)
-                    lead[rows] = self._trust * (gmm - _nearest_mean(site, claimed.places))[rows]
+                gmm[rows] = dots(claimed.cms if cms else claimed.plain, per_frame)[rows]
+                if trust := self.cohort.trust:
+                    site = dots(self._site_cms if cms else self._site_plain, per_frame)
+                    lead[rows] = trust * (gmm - nearest_mean(site, claimed.places))[rows]
         return Scores(_seconds(pooled), self._network_score(claimed, pooled), gmm, lead, compensation)
 
     def ratios(self, scores: Scores) -> np.ndarray:
@@ -156,31 +137,35 @@ class Scorer:
         weights = calibration.fusion[scores.compensation].T
         return weights[0] * self._calibrated(scores.network, scores.seconds) + weights[1] * scores.gmm_lead + weights[2]
 
+    def second_scores(self, claimed: Claimed, heard: np.ndarray | None) -> np.ndarray:
+        """The large network's normalised scores for the caller's embedding; NaN where either side has none."""
+        if self._second is None or heard is None:
+            return np.full(len(claimed), np.nan)
+        return self._second.scores(claimed.names, claimed.embeddings, heard)
+
+    def second_ratios(self, claimed: Claimed, own: np.ndarray, heard: np.ndarray | None, seconds: float) -> np.ndarray:
+        """Our `own` ratios fused with the second opinion; NaN where there is none."""
+        scores = self.second_scores(claimed, heard)
+        return self._second.opinion.ratios(own, scores, seconds) if self._second else scores
+
     def network_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """By the network alone, for a stretch that is not the whole call."""
         return self._calibrated(self._network_score(claimed, pooled), _seconds(pooled))
 
     def likeness(self, voices: np.ndarray, seconds: float, places: np.ndarray) -> np.ndarray:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
-        score = _normalised(voices[0] @ voices[1], *(self._levels(voice, places) for voice in voices))
+        score = normalised(voices[0] @ voices[1], *(self.cohort.levels(voice, places) for voice in voices))
         return self._calibrated(score, seconds)
 
     def _calibrated(self, score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
         return (terms(score, seconds) * self.model.calibration.network).sum(-1)
 
     def _network_score(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
-        voice = self.model.embed(pooled[None])[0]
-        return _normalised(_dots(claimed.voices, voice), claimed.levels, self._levels(voice, claimed.places))
+        return self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
 
-    def _levels(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Adaptive score normalisation: how the nearest other voices score against this one, as (n_places, 2)."""
-        scores = _dots(self.model.cohort, voice)
-        nearest = np.sort(scores)[-(len(scores) // _NEAREST) :]
-        mean = nearest.sum() / len(nearest)
-        levels = np.full((len(places), 2), [mean, np.sqrt(np.square(nearest - mean).sum() / len(nearest) + 1e-6)])
-        if self._trust:
-            levels[:, 0] += self._trust * (_nearest_mean(_dots(self._site_voices, voice), places) - mean)
-        return levels
+    def _cautious(self, thresholds: np.ndarray, share: float, cohort: Cohort) -> float:
+        caution = float(self.model.calibration.caution) * (1 - cohort.trust)
+        return threshold_at(thresholds, share * self.policy.false_accept_rate) + caution
 
     def _prepare(self, prints: Sequence[Voiceprint]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         backgrounds = self.model.backgrounds
@@ -193,7 +178,3 @@ class Scorer:
 
 def _seconds(pooled: np.ndarray) -> float:
     return float(pooled[0]) * STEP_SECONDS
-
-
-def _normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray) -> np.ndarray:
-    return ((cosine - levels[:, 0]) / levels[:, 1] + (cosine - other_levels[:, 0]) / other_levels[:, 1]) / 2

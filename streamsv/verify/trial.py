@@ -6,12 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamsv.features.framing import STEP_SECONDS
-from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Block, Evidence
+from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Block, Evidence, speech_of
+from streamsv.verify.opinion import SHARE
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Claimed, Scorer
 
 LOOKS = (3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 26, 31, ATTENTION)
 """Counts of blocks. A threshold is fitted to the highest score at any of them, so the promise covers them all."""
+OPINION_LOOK = 8
+"""A second opinion is asked here and at the last look, about claims that are still undecided."""
 MIN_SECONDS = 1.5
 REJECT_EARLY_BELOW = -6.0
 REVOKE_BELOW = -1.0
@@ -28,7 +31,11 @@ class Trial:
 
     def __init__(self, scorer: Scorer, claimed: Claimed, evidence: Evidence, attempt: int = 0) -> None:
         self._scorer, self._claimed, self._evidence = scorer, claimed, evidence
-        self._threshold = scorer.threshold(attempt)
+        self._share = 0.25**attempt  # of the false-accept rate: trying again must not add much to it
+        self._advised = np.array([embedding is not None for embedding in claimed.embeddings])
+        self._thresholds = np.where(self._advised, *(scorer.threshold(self._share * s) for s in (1 - SHARE, 1)))
+        self._embedding: np.ndarray | None = None
+        self._asked = self._final = False
         self._window = deque(evidence.latest)
         self._earlier = np.zeros_like(evidence.pooled)  # the first of what has left the window
         self._n_blocks, self._n_earlier = len(self._window), 0
@@ -39,6 +46,8 @@ class Trial:
         self.undecided = True
         self.ratios: np.ndarray | None = None
         """From the latest look."""
+        self.question: np.ndarray | None = None
+        """Speech to be embedded by the large network. `advise` must follow before anything else is heard."""
 
     @property
     def over(self) -> bool:
@@ -65,10 +74,22 @@ class Trial:
 
     def finish(self) -> Verdicts:
         """The caller has hung up."""
-        if self.undecided and self._speech()[0] * STEP_SECONDS >= MIN_SECONDS:
+        if self.undecided and self._seconds() >= MIN_SECONDS:
             yield from self._look(final=True)
-        detail = f"a decision needs at least {MIN_SECONDS} s of speech"
-        yield from self._settle(self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, detail)
+        if self.question is None:
+            detail = f"a decision needs at least {MIN_SECONDS} s of speech"
+            yield from self._settle(self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, detail)
+
+    def advise(self, embedding: np.ndarray | None) -> Verdicts:
+        """Take the answer to `question`, or None if there is none to be had, and finish the look that asked it."""
+        assert self.ratios is not None
+        self.question, ratios = None, self.ratios
+        if embedding is not None:
+            self._embedding = embedding if self._embedding is None else self._embedding + embedding
+            fused = self._scorer.second_ratios(self._claimed, ratios, self._embedding, self._seconds())
+            ratios = np.where(self._advised, fused, ratios)
+            yield from self._accept(fused >= self._scorer.second_threshold(self._share * SHARE), ratios)
+        yield from self._refuse(ratios)
 
     def abandon(self, decision: Decision, reason: Reason) -> Verdicts:
         """Give every undecided claim this decision."""
@@ -79,6 +100,9 @@ class Trial:
 
     def _speech(self) -> np.ndarray:
         return sum((block.pooled for block in self._window), self._earlier)
+
+    def _seconds(self) -> float:
+        return float(self._speech()[0]) * STEP_SECONDS
 
     def _recent(self, n_blocks: int) -> np.ndarray:
         return np.add.reduce([block.pooled for block in list(self._window)[-n_blocks:]])
@@ -91,13 +115,23 @@ class Trial:
             ratios = scorer.ratios(scorer.scores(claimed, self._speech(), evidence.mixtures, evidence.handset))
         else:
             ratios = scorer.network_ratios(claimed, self._speech())
-        self.ratios, passed = ratios, ratios >= self._threshold
+        self.ratios, self._final = ratios, final
+        yield from self._accept(ratios >= self._thresholds, ratios)
+        due = final or (self._n_blocks >= OPINION_LOOK and not self._asked)
+        if due and (self._pending & self._advised).any():
+            self.question, self._asked = speech_of(self._window), True
+        else:
+            yield from self._refuse(ratios)
+
+    def _accept(self, passed: np.ndarray, ratios: np.ndarray) -> Verdicts:
         if self._late and passed.any():
-            passed &= scorer.network_ratios(claimed, self._recent(PASSAGE)) >= 0
-        yield from self._settle(self._pending & passed, Decision.ACCEPT, Reason.VOICE_MATCH, ratios)
-        failed = ratios < (0 if final else REJECT_EARLY_BELOW)
+            passed &= self._scorer.network_ratios(self._claimed, self._recent(PASSAGE)) >= 0
+        return self._settle(self._pending & passed, Decision.ACCEPT, Reason.VOICE_MATCH, ratios)
+
+    def _refuse(self, ratios: np.ndarray) -> Verdicts:
+        failed = ratios < (0 if self._final else REJECT_EARLY_BELOW)
         yield from self._settle(self._pending & failed, Decision.REJECT, Reason.VOICE_MISMATCH, ratios)
-        if final:
+        if self._final:
             yield from self._settle(self._pending, Decision.INCONCLUSIVE, Reason.UNCERTAIN, ratios)
 
     def _watch(self) -> Verdicts:

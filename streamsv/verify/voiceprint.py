@@ -1,7 +1,8 @@
 """What is kept of a voice: sums over its speech, from which no audio can be rebuilt."""
 
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 import msgspec
@@ -33,6 +34,15 @@ class _Stored(msgspec.Struct):
     pooled: tuple[list[int], bytes]
     mixtures: tuple[list[int], bytes]
     signatures: tuple[list[int], bytes]
+    embeddings: dict[str, tuple[list[int], bytes]] = {}
+
+
+def _packed(array: np.ndarray) -> tuple[list[int], bytes]:
+    return list(array.shape), array.astype("<f4").tobytes()
+
+
+def _unpacked(stored: tuple[list[int], bytes]) -> np.ndarray:
+    return np.frombuffer(stored[1], "<f4").reshape(stored[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +57,8 @@ class Voiceprint:
     """(2, n_centres, 1 + n_features): statistics under the background models without CMS and with it."""
     signatures: np.ndarray
     """`Handset.signature` of each of the latest recordings in it."""
+    embeddings: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For a second opinion: each large network's, by `Model.large_id`, if one was there at enrolment."""
 
     @property
     def speech_seconds(self) -> float:
@@ -55,11 +67,14 @@ class Voiceprint:
     def __add__(self, other: Self) -> Self:
         signatures = np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:]
         pooled, mixtures = self.pooled + other.pooled, self.mixtures + other.mixtures
-        return type(self)(self.extractor, self.seen and other.seen, pooled, mixtures, signatures)
+        embeddings = {**self.embeddings, **{id: e + self.embeddings.get(id, 0) for id, e in other.embeddings.items()}}
+        return type(self)(self.extractor, self.seen and other.seen, pooled, mixtures, signatures, embeddings)
 
     def encode(self) -> bytes:
-        arrays = [(list(array.shape), array.astype("<f4").tobytes()) for array in self._checked_arrays()]
-        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays))
+        self._check()
+        arrays = _packed(self.pooled), _packed(self.mixtures), _packed(self.signatures)
+        embeddings = {id: _packed(embedding) for id, embedding in self.embeddings.items()}
+        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays, embeddings))
 
     @classmethod
     def decode(cls, version: int, data: bytes) -> Self:
@@ -67,15 +82,15 @@ class Voiceprint:
             raise InputError(f"the voiceprint has format {version}; this streamsv reads {FORMAT}")
         try:
             stored = msgspec.msgpack.decode(data, type=_Stored)
-            arrays = (stored.pooled, stored.mixtures, stored.signatures)
-            voiceprint = cls(stored.extractor, stored.seen, *(np.frombuffer(b, "<f4").reshape(s) for s, b in arrays))
+            arrays = _unpacked(stored.pooled), _unpacked(stored.mixtures), _unpacked(stored.signatures)
+            embeddings = {id: _unpacked(embedding) for id, embedding in stored.embeddings.items()}
+            voiceprint = cls(stored.extractor, stored.seen, *arrays, embeddings)
         except (msgspec.DecodeError, ValueError) as error:
             raise InputError(f"the voiceprint is damaged: {error}") from error
-        voiceprint._checked_arrays()
+        voiceprint._check()
         return voiceprint
 
-    def _checked_arrays(self) -> list[np.ndarray]:
-        arrays = [self.pooled, self.mixtures, self.signatures]
+    def _check(self) -> None:
+        arrays = [self.pooled, self.mixtures, self.signatures, *self.embeddings.values()]
         if not (all(array.size and np.isfinite(array).all() for array in arrays) and self.speech_seconds > 0):
             raise InputError("the voiceprint is damaged: it is empty, or holds values that are not numbers")
-        return arrays

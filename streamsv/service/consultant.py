@@ -1,0 +1,32 @@
+"""The large network, on a thread of its own, so that other calls never wait for a second opinion."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from streamsv.engine.events import OpinionWanted
+from streamsv.service.threads import in_time
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 5
+"""A question not begun by then goes unanswered, and our own network decides alone, at its stricter threshold."""
+
+
+class Consultant:
+    """A call asks one question at a time, so no more wait than there are calls."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "opinion")
+
+    async def answer(self, wanted: OpinionWanted) -> None:
+        embedding = None
+        try:
+            embedding = await in_time(self._thread, wanted.work, PATIENCE_SECONDS)
+        except TimeoutError:
+            log.warning("no second opinion: the large network is more than %d s behind", PATIENCE_SECONDS)
+        except Exception:
+            log.exception("no second opinion: the large network failed")
+        wanted.reply(embedding)
+
+    def close(self) -> None:
+        self._thread.shutdown()
