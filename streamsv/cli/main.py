@@ -1,5 +1,6 @@
 """The `streamsv` command."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -33,6 +34,8 @@ def streamsv(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our products are small, and idle BLAS threads spin
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an id may hold what the terminal cannot show
     try:
         app(prog_name="streamsv")
     except (InputError, OSError) as error:

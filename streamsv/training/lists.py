@@ -2,6 +2,7 @@
 
 import csv
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from streamsv.errors import InputError
 
 _SEPARATORS = "\t,;|"
 _AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph", ".rf64", ".w64"}
+_LABELS = "speaker", "handset", "session", "condition"
 _TARGETS = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "target"], True),
     **dict.fromkeys(["0", "0.0", "false", "no", "nontarget"], False),
@@ -93,6 +95,11 @@ def _from_table(path: Path, channel: int | None) -> Iterator[Entry]:
             raise InputError(f"the end, {end}, is not after the start")
         return Recording(path.parent / file.replace("\\", "/"), first, last, channel)
 
+    @cache
+    def label(text: str) -> str:
+        """Labels that look the same are the same."""
+        return " ".join(unicodedata.normalize("NFC", text).split())
+
     def entry(row: dict[str, str]) -> Entry:
         for column in ("speaker", "path"):
             if not row.get(column):
@@ -100,8 +107,8 @@ def _from_table(path: Path, channel: int | None) -> Iterator[Entry]:
         if (target := row.get("target", "").lower()) and target not in _TARGETS:
             raise InputError(f"target must be 1 or 0, not {target!r}")
         audio = recording(row["path"], row.get("start", ""), row.get("end", ""))
-        labels = row.get("handset", ""), row.get("session", ""), row.get("condition", "")
-        return Entry(audio, row["speaker"], *labels, _TARGETS.get(target))
+        speaker, handset, session, condition = (label(row.get(column, "")) for column in _LABELS)
+        return Entry(audio, speaker, handset, session, condition, _TARGETS.get(target))
 
     with path.open(encoding="utf-8-sig", newline="") as file:
         header_line, separator, columns = _find_header(path, file)
