@@ -1,0 +1,96 @@
+import io
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.speech import path_of, saved, speech
+
+
+def test_enrol_verify_show_and_delete(streamsv, monkeypatch):
+    assert streamsv("enroll", "Zoë", path_of("linda", "enrol"), "--consent", "form 7").code == 0
+    genuine, impostor = (streamsv("verify", "Zoë", path_of(voice), "--json") for voice in ("linda", "john"))
+    assert (genuine.code, json.loads(genuine.out)["decision"]) == (0, "accept")
+    assert (impostor.code, json.loads(impostor.out)["decision"]) == (1, "reject")
+    short = streamsv("verify", "Zoë", saved(Path("short.wav"), speech("linda")[:100]))
+    assert (short.code, short.out.split()[0]) == (1, "not_enough_speech")
+
+    before = json.loads(streamsv("speakers", "show", "Zoë", "--json").out)
+    assert before["consent"] == "form 7"
+    assert "did not verify" in streamsv("enroll", "Zoë", path_of("john")).err
+    assert json.loads(streamsv("speakers", "list", "--json").out) == [before]
+    assert "further speech" in streamsv("enroll", "Zoë", path_of("linda")).out
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
+    assert streamsv("speakers", "delete", "Zoë").code != 0
+    assert "Zoë" in streamsv("speakers", "list").out
+    assert streamsv("speakers", "delete", "Zoë", "--yes").code == 0
+    gone = streamsv("verify", "Zoë", path_of("linda"))
+    assert (gone.code, gone.out.split()[0]) == (1, "not_enrolled")
+
+
+def test_verify_gives_the_last_decision(streamsv):
+    streamsv("enroll", "linda", path_of("linda", "enrol"))
+    both = saved(Path("both.wav"), [*speech("linda") / 32768, *speech("john") / 32768])
+    outcome = streamsv("verify", "linda", both)
+    assert (outcome.code, outcome.out.split()[0]) == (1, "revoked")
+
+
+def test_consent_can_be_required(streamsv, monkeypatch):
+    monkeypatch.setenv("STREAMSV_REQUIRE_CONSENT", "true")
+    assert "consent" in streamsv("enroll", "linda", path_of("linda")).err
+    assert streamsv("speakers", "list", "--json").out == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("verify ann empty.wav", "empty"),
+        ("enroll ann text.wav", "as audio"),
+        ("enroll ann .", "directory"),
+        ("verify ann good.wav --model .", "cannot read the model"),
+        ("verify ann good.wav --data text.wav", "cannot keep a store"),
+        ("verify ann good.wav --false-accept-rate 5", "0.01 is 1 %"),
+        ("speakers show ann", "not enrolled"),
+        ("serve --source skype=127.0.0.1:1", "audiosocket"),
+        ("serve --source audiosocket=9092", "address such as"),
+        ("serve --source audiosocket=0.0.0.0:0", "--allow"),
+        ("serve --mqtt http://127.0.0.1", "mqtt://"),
+        ("evaluate --enroll text.wav --trials text.wav", "no header"),
+        ("evaluate --enroll a --trials b --approach IV", "'IV'"),
+        ("calibrate missing.tsv --out model", "missing.tsv"),
+        ("train handsets missing.tsv --out .", "not an empty folder"),
+        ("train voices missing.tsv --out model --network text.wav", "not an ONNX"),
+    ],
+)
+def test_bad_input_is_one_clear_error(streamsv, command, cause):
+    Path("empty.wav").touch()
+    Path("text.wav").write_text("dear sir\n" * 20)
+    saved(Path("good.wav"), speech("john")[:800])
+    outcome = streamsv(*command.split())
+    assert (outcome.code, outcome.out, outcome.err[:7]) == (2, "", "error: ")
+    assert cause in outcome.err
+
+
+@pytest.mark.parametrize("listener", ["source", "http", "broker"])
+def test_a_port_in_use_is_named(monkeypatch, listener):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            ports = {"source": 0, "http": 0, "broker": spare.getsockname()[1], listener: taken.getsockname()[1]}
+        monkeypatch.setenv("STREAMSV_BROKER_PORT", str(ports["broker"]))
+        options = ["--source", f"audiosocket=127.0.0.1:{ports['source']}", "--http", f"127.0.0.1:{ports['http']}"]
+        done = subprocess.run([sys.executable, "-m", "streamsv", "serve", *options], capture_output=True, timeout=90)
+    assert done.returncode == 2
+    assert f"cannot listen on 127.0.0.1:{ports[listener]}".encode() in done.stderr
+    assert b"Traceback" not in done.stderr
+
+
+def test_the_demo_shows_the_handset_an_accept_and_a_reject():
+    out = subprocess.check_output([sys.executable, "-m", "streamsv", "demo"], text=True, timeout=300)
+    lines = [line.split() for line in out.splitlines() if line.startswith("  ")]
+    assert [words[1] for words in lines if words[0] == "decision"] == ["enrolled", "accept", "reject"]
+    assert sum(words[0] == "handset" for words in lines) == 3
+    assert "synthetic" in out

@@ -1,0 +1,72 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from streamsv.engine.engine import Engine
+from streamsv.engine.playback import listen, warm_up
+from streamsv.verify.enrolment import voiceprint_of
+from streamsv.verify.model import Model
+from streamsv.verify.scoring import Policy, Scorer
+from tests.peers import Mosquitto
+from tests.speech import VOICES, speech
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_of_the_user(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("STREAMSV_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("STREAMSV_DATA", str(tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def model():
+    model = Model.load()
+    warm_up(model)
+    return model
+
+
+@pytest.fixture
+def engine(model):
+    return Engine(model, Policy())
+
+
+@pytest.fixture(scope="session")
+def scorer(model):
+    """Of a site with no voices yet."""
+    return Scorer(model, Policy(), {})
+
+
+@pytest.fixture(scope="session")
+def voiceprints(model):
+    engine = Engine(model, Policy())
+    return {name: voiceprint_of(model, [listen(engine, [speech(name, "enrol").tobytes()])]) for name in VOICES}
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    program = shutil.which("mosquitto", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    if not program:
+        pytest.skip("needs Mosquitto")
+    broker = Mosquitto(program, tmp_path)
+    broker.start()
+    yield broker
+    broker.stop()

@@ -1,0 +1,131 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streamsv.engine.engine import Engine
+from streamsv.engine.events import Decided, EnrolmentHeard, HandsetDecided
+from streamsv.engine.playback import listen, play, settle
+from streamsv.handset.compensation import Approach
+from streamsv.verify.enrolment import voiceprint_of
+from streamsv.verify.scoring import Policy, Scorer
+from tests.speech import HANDSETS, VOICES, as_pcm, decisions, speech, through, verdicts
+
+TIME = np.arange(20 * 8000) / 8000
+RNG = np.random.default_rng(0)
+
+
+def tone(*hertz):
+    return sum(np.sin(2 * np.pi * np.cumsum(np.broadcast_to(f, TIME.shape)) / 8000) for f in hertz)
+
+
+def held(values, seconds):
+    """A random one of the values, changing every so often."""
+    return RNG.choice(values, len(TIME))[(TIME / seconds).astype(int)]
+
+
+NOTES = held(220 * 2 ** (np.array([0, 2, 4, 7, 9, 12]) / 12), 0.3)
+NOT_SPEECH = {
+    "nothing": np.zeros(0),
+    "one sample": np.ones(1),
+    "silence": 0 * TIME,
+    "hiss": RNG.standard_normal(len(TIME)),
+    "hum": tone(*range(50, 500, 50)),
+    "ringing": tone(440, 480) * (TIME % 3 < 2),
+    "keypad": tone(held([697, 770, 852], 0.2), held([1209, 1336, 1477], 0.2)) * (TIME % 0.2 < 0.12),
+    "fax": tone(held([1650, 1850], 1 / 300)),
+    "music": tone(NOTES, 1.5 * NOTES, 2 * NOTES, 3 * NOTES) * np.exp(-4 * (TIME % 0.3)),
+}
+
+
+def outcomes(events):
+    return [event.verdict.decision for event in events if isinstance(event, Decided)]
+
+
+@pytest.mark.parametrize("claimed", VOICES)
+@pytest.mark.parametrize("caller", VOICES)
+def test_a_caller_is_accepted_as_themselves_and_as_nobody_else(engine, scorer, voiceprints, caller, claimed):
+    (decision,) = decisions(engine, scorer, voiceprints[claimed], speech(caller))
+    assert decision in (["accept"] if caller == claimed else ["reject", "inconclusive"])
+
+
+@pytest.mark.parametrize("approach", list(Approach)[:5])
+def test_each_of_the_papers_systems_prefers_the_true_speaker(model, approach):
+    engine, scorer = Engine(model, Policy(approach=approach)), Scorer(model, Policy(approach=approach), {})
+    prints = {voice: voiceprint_of(model, [listen(engine, [speech(voice, "enrol").tobytes()])]) for voice in VOICES}
+    for index, voice in enumerate(VOICES):
+        heard = listen(engine, [speech(voice).tobytes()])
+        assert scorer.scores(scorer.claimed(prints), heard.pooled, heard.mixtures, heard.handset).gmm.argmax() == index
+
+
+@pytest.mark.parametrize("voice", VOICES)
+def test_the_handset_is_reported_once_by_3_s_with_no_claim(engine, voice):
+    (handset,) = [e for e in play(engine, engine.open(), [speech(voice).tobytes()]) if isinstance(e, HandsetDecided)]
+    assert handset.speech_seconds <= 3
+    assert (handset.handset == "unknown") == (handset.compensation == "cms")
+
+
+def test_frames_from_before_the_handset_decision_count_too(engine):
+    heard = listen(engine, [speech("john").tobytes()])
+    assert heard.mixtures[:, :, 0].sum(1) == pytest.approx([3 * heard.steps - 4] * 2, rel=1e-3)
+
+
+def test_same_handset_compares_with_the_enrolment(engine, scorer, voiceprints):
+    same = speech("john", "enrol")[80_000:]
+    assert verdicts(engine, scorer, voiceprints["john"], same)[0].same_handset is True
+    assert verdicts(engine, scorer, voiceprints["john"], through(same, HANDSETS["nasal"]))[0].same_handset is False
+
+
+@pytest.mark.parametrize("sound", NOT_SPEECH)
+def test_only_speech_counts(engine, scorer, voiceprints, sound):
+    samples = as_pcm(NOT_SPEECH[sound], -20) if len(NOT_SPEECH[sound]) else np.zeros(0, np.int16)
+    (verdict,) = verdicts(engine, scorer, voiceprints["linda"], samples)
+    assert (verdict.decision, verdict.score) == ("not_enough_speech", None)
+    with_sound, without = (listen(engine, [x.tobytes(), speech("linda").tobytes()]) for x in (samples, samples[:0]))
+    assert with_sound.speech_seconds == pytest.approx(without.speech_seconds, abs=1.2)
+
+
+def test_a_word_or_two_is_not_enough(engine, scorer, voiceprints):
+    assert decisions(engine, scorer, voiceprints["linda"], speech("linda")[:10_000]) == ["not_enough_speech"]
+
+
+def test_scores_that_are_not_numbers_fail_closed(engine, scorer, voiceprints):
+    broken = replace(voiceprints["linda"], pooled=voiceprints["linda"].pooled * np.nan)
+    (verdict,) = verdicts(engine, scorer, broken, speech("linda"))
+    assert (verdict.decision, verdict.score) == ("inconclusive", None)
+
+
+@pytest.mark.parametrize("seconds", [8, 15, 50])
+def test_another_voice_is_revoked_within_10_s_of_its_speech(engine, scorer, voiceprints, seconds):
+    own = np.resize(speech("linda"), seconds * 8000)
+    accept, revoked = verdicts(engine, scorer, voiceprints["linda"], own, speech("john"))
+    assert (accept.decision, revoked.decision, revoked.reason) == ("accept", "revoked", "voice_changed")
+    assert 0 < revoked.speech_seconds - listen(engine, [own.tobytes()]).speech_seconds <= 10
+
+
+def test_a_pause_music_or_another_handset_revokes_nothing(engine, scorer, voiceprints):
+    pieces = speech("linda"), np.zeros(80_000, np.int16), as_pcm(NOT_SPEECH["music"])
+    moved = through(speech("linda", "enrol"), HANDSETS["bright"])
+    assert decisions(engine, scorer, voiceprints["linda"], *pieces, moved) == ["accept"]
+
+
+def test_a_late_claim_is_answered_at_once(engine, scorer, voiceprints):
+    call = engine.open()
+    call.feed(speech("linda").tobytes())
+    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
+    assert outcomes(settle(engine)) == ["accept"]
+
+
+@pytest.mark.parametrize("seconds", [3, 6, 12])
+def test_a_late_claim_must_match_the_latest_speech(engine, scorer, voiceprints, seconds):
+    call = engine.open()
+    call.feed(speech("linda").tobytes() + speech("john")[: seconds * 8000].tobytes())
+    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
+    assert outcomes(play(engine, call, [speech("john", "enrol").tobytes()])) in (["reject"], ["inconclusive"])
+
+
+def test_a_live_enrolment_is_the_voiceprint_of_its_recording(model, engine, scorer):
+    call, audio = engine.open(), [speech("john").tobytes()]
+    call.enrol(None, "john", scorer, None)
+    (heard,) = [event for event in play(engine, call, audio) if isinstance(event, EnrolmentHeard)]
+    assert heard.enrolment.voiceprint.encode() == voiceprint_of(model, [listen(engine, audio)]).encode()

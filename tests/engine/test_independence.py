@@ -1,0 +1,74 @@
+"""A call's events depend on its own bytes and requests, and on nothing else."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamsv.audio.stream import Format
+from streamsv.engine.engine import Engine
+from streamsv.engine.events import Decided, Ended, HandsetDecided
+from streamsv.engine.playback import play
+from streamsv.verify.scoring import Policy
+from tests.speech import VOICES, speech
+
+PCM = np.concatenate([speech("linda"), speech("linda")[:80_000], speech("john")[:100_000]])
+AUDIO = {Format(): PCM.tobytes(), Format("s16be", 16_000): PCM.repeat(2).astype(">i2").tobytes()}
+
+
+@pytest.fixture(scope="module")
+def claimed_call(scorer, voiceprints):
+    def open_call(engine):
+        call = engine.open()
+        call.claim(VOICES, scorer, scorer.claimed(voiceprints), progress=True)
+        return call
+
+    return open_call
+
+
+@pytest.fixture(scope="module")
+def alone(model, claimed_call):
+    @cache
+    def events(format):
+        call = claimed_call(engine := Engine(model, Policy()))
+        call.feed(AUDIO[format], format)
+        found = play(engine, call, [])
+        assert {"accept", "revoked"} <= {event.verdict.decision for event in found if isinstance(event, Decided)}
+        assert any(isinstance(event, HandsetDecided) for event in found)
+        return found
+
+    return events
+
+
+@settings(max_examples=15)
+@given(st.sampled_from(list(AUDIO)), st.sampled_from([40, 700, 9000, 200_000]), st.integers(0, 4), st.integers(0, 999))
+def test_neither_chunks_nor_ticks_nor_other_calls_change_an_event(
+    model, claimed_call, alone, format, largest, n_others, seed
+):
+    rng, engine, events, at = np.random.default_rng(seed), Engine(model, Policy()), [], 0
+    calls = [claimed_call(engine) for _ in range(n_others + 1)]
+    ours = calls.pop(rng.integers(len(calls)))
+    while at < len(AUDIO[format]):
+        size = int(rng.integers(largest))
+        ours.feed(AUDIO[format][at : at + size], format)
+        at += size
+        if rng.random() < largest / 5000:
+            for n, other in enumerate(calls):
+                other.feed(speech(VOICES[n % 3])[rng.integers(80_000) :][: rng.integers(5000)].tobytes())
+            events += [event for call, event in engine.tick() if call is ours]
+    ours.hang_up()
+    assert events + [event for call, event in engine.tick() if call is ours] == alone(format)
+
+
+def test_a_fault_ends_its_own_call_with_an_error_and_no_other(engine, claimed_call, alone):
+    broken, sound = claimed_call(engine), claimed_call(engine)
+    broken.feed("not bytes")
+    sound.feed(AUDIO[Format()])
+    sound.hang_up()
+    events = engine.tick()
+    assert [event for call, event in events if call is sound] == alone(Format())
+    *errors, end = [event for call, event in events if call is broken and isinstance(event, Decided | Ended)]
+    assert [error.verdict.decision for error in errors] == ["error"] * 3
+    assert isinstance(end.fault, TypeError)

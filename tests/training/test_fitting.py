@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from streamsv.models.gmm import Gmm
+from streamsv.training.calibration import _Looks, _thresholds
+from streamsv.training.handsets import fit_phi
+from streamsv.training.metrics import equal_error_rate
+from streamsv.training.mixtures import fit_gmm, fit_transform, reestimate
+from streamsv.verify.calibration import RATES
+
+CENTRES = np.array([[-4, 0, 1], [4, 0, -1], [0, 5, 3], [0, -5, -3]])
+
+
+def clustered(seed, n_frames=4000):
+    rng = np.random.default_rng(seed)
+    return rng.normal(CENTRES[rng.integers(4, size=n_frames)], 0.7).astype(np.float32)
+
+
+def test_em_never_lowers_the_likelihood():
+    x = clustered(0)
+    gmm, likelihoods = Gmm(np.full(6, 1 / 6), x[:6].astype(float), np.ones((6, 3))), []
+    for _ in range(12):
+        likelihoods.append(gmm.log_likelihoods(x)[0] / len(x))
+        gmm = reestimate(gmm, x, np.full(3, 1e-3))
+    assert np.diff(likelihoods).min() > -1e-4
+    assert likelihoods[-1] > likelihoods[0] + 0.5
+
+
+def test_frames_that_are_all_alike_still_give_a_mixture():
+    frames = np.ones((50, 3), np.float32)
+    assert np.isfinite(fit_gmm(frames, 8).log_likelihoods(frames)).all()
+
+
+@pytest.mark.parametrize(("first_order", "scale"), [(False, [1, 1, 1]), (True, [1.2, 0.85, 1])])
+def test_eq_2_undoes_a_known_distortion(first_order, scale):
+    distorted = ((clustered(1) - [2, -1, 0.5]) / scale).astype(np.float32)
+    found = fit_transform(fit_gmm(clustered(0), 8), distorted, first_order)
+    np.testing.assert_allclose(found, [scale, [2, -1, 0.5]], atol=0.06)
+
+
+def test_phi_falls_between_a_handset_that_is_known_and_one_left_out():
+    rng = np.random.default_rng(0)
+    handsets = rng.integers(6, size=500)
+    assert 0.1 < fit_phi(rng.normal(0, 0.2, (500, 6)) + 4 * np.eye(6)[handsets], handsets) < 0.45
+
+
+def test_the_equal_error_rate_is_the_textbooks_and_a_missing_score_counts_against_us():
+    target = np.arange(40_000) % 2 == 0
+    scores = np.random.default_rng(0).normal(2.0 * target)
+    assert equal_error_rate(scores, target) == pytest.approx(stats.norm.cdf(-1), abs=0.005)
+    assert equal_error_rate(np.where(target, np.nan, scores), target) == 1
+    assert equal_error_rate(np.zeros(len(target)), target) == 0.5
+
+
+def test_a_threshold_holds_for_the_best_of_many_looks():
+    rng, n_speakers, n_looks = np.random.default_rng(0), 150, 10
+    caller, claim, _ = (a.ravel() for a in np.indices((n_speakers, n_speakers, n_looks)))
+    ratios = rng.normal(6.0 * (caller == claim))
+    thresholds, promise = _thresholds(ratios, _Looks(None, None, caller, caller, claim))
+    true_rates = 1 - stats.norm.cdf(thresholds) ** n_looks
+    assert (true_rates <= RATES).all()
+    assert true_rates[RATES == 0.01] > 0.003
+    assert promise.lowest_rate == 0.001

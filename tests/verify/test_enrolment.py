@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from streamsv.engine.playback import listen
+from streamsv.verify.enrolment import Known, add_to, enrol
+from tests.speech import VOICES, as_pcm, speech
+
+
+@pytest.fixture
+def hear(engine):
+    return lambda *recordings: [listen(engine, [samples.tobytes()]) for samples in recordings]
+
+
+@pytest.mark.parametrize("voice", VOICES)
+def test_one_voice_on_two_telephones_enrols(scorer, hear, voice):
+    heard = hear(speech(voice, "enrol"), speech(voice))
+    enrolment = enrol(scorer, voice, heard)
+    assert enrolment.verdict.decision == "enrolled"
+    assert enrolment.voiceprint.speech_seconds == pytest.approx(sum(e.speech_seconds for e in heard))
+
+
+@pytest.mark.parametrize(
+    ("samples", "decision", "cause"),
+    [
+        (np.zeros(0, np.int16), "not_enough_speech", "too little speech"),
+        (speech("john")[:24_000], "not_enough_speech", "too little speech"),
+        (as_pcm(speech("john"), 6), "error", "clipping"),
+        (np.concatenate([speech("john")[:96_000], speech("linda")[:96_000]]), "error", "two voices"),
+    ],
+)
+def test_a_refusal_says_why(scorer, hear, samples, decision, cause):
+    enrolment = enrol(scorer, "john", hear(samples))
+    assert (enrolment.voiceprint, enrolment.verdict.decision) == (None, decision)
+    assert cause in enrolment.verdict.detail
+
+
+def test_only_the_speakers_own_speech_is_added(scorer, hear, voiceprints):
+    known, own, other = Known(scorer, voiceprints["linda"]), hear(speech("linda")), hear(speech("john"))
+    added = add_to(known, "linda", enrol(scorer, "linda", own), own).voiceprint
+    assert added.speech_seconds == pytest.approx(known.voiceprint.speech_seconds + own[0].speech_seconds)
+    refused = add_to(known, "linda", enrol(scorer, "linda", other), other)
+    assert (refused.voiceprint, refused.verdict.decision) == (None, "reject")
+
+
+def test_a_stranger_cannot_slip_in_behind_the_speakers_own_recording(scorer, hear, voiceprints):
+    heard = hear(speech("linda"), speech("john")[:20_000])
+    assert add_to(Known(scorer, voiceprints["linda"]), "linda", enrol(scorer, "linda", heard), heard).voiceprint is None
