@@ -13,6 +13,8 @@ from streamsv.verify.evidence import ATTENTION, PASSAGE, Block, Evidence
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
 
+_DOUBT = 3  # log odds against speech: losing a block costs little, and music in a voiceprint much
+
 
 class Gate:
     """webrtcvad passes any loud sound. A small network then judges each block, leaning on its view of the last few."""
@@ -24,9 +26,9 @@ class Gate:
         self._belief, self.open = 0.0, False
 
     def passes(self, rows: np.ndarray) -> bool:
-        odds = float(self._network.project(self._network.pool(levelled(rows), self._history)[None])[0, 0])
+        odds = float(self._network.project(self._network.pool(levelled(rows), self._history)[None])[0, 0]) - _DOUBT
         self.open = odds + self._belief > 0
-        self._belief = min(max(self._belief + odds / 2, -5), 2)
+        self._belief = min(max(self._belief + odds / 2, -12), 5)
         return self.open
 
 
@@ -39,7 +41,7 @@ def _share_at_peak(spans: np.ndarray) -> float:
 
 class Ear:
     def __init__(self, model: Model, policy: Policy) -> None:
-        self._model, self._approach = model, policy.approach
+        self.model, self._approach = model, policy.approach
         self.gate, self._history = Gate(model.gate), model.encoder.no_history()
         self._colour = no_colour()
         self._cepstra, self._cms = Cepstra(), RunningCms(model.backgrounds.cms)
@@ -59,8 +61,8 @@ class Ear:
         """Without attention only the encoder runs."""
         evidence = self.evidence
         self.position += 1
-        pooled = self._model.encoder.pool(uncoloured(levelled(rows), self._colour), self._history)
-        block = Block(self.position, pooled, spans[:, -STEP:].flatten() if self._model.opinion else None)
+        pooled = self.model.encoder.pool(uncoloured(levelled(rows), self._colour), self._history)
+        block = Block(self.position, pooled, spans[:, -STEP:].flatten() if self.model.opinion else None)
         evidence.latest.append(block)
         evidence.steps += len(rows)
         if attentive:
@@ -83,11 +85,11 @@ class Ear:
         evidence.pooled += block.pooled
         evidence.clipped += len(rows) * _share_at_peak(spans)
         self._n_attended += 1
-        if self._model.opinion and self._n_attended <= ATTENTION:
+        if self.model.opinion and self._n_attended <= ATTENTION:
             evidence.first.append(block)
         if self._n_attended % PASSAGE == 0:
             passage = np.add.reduce([evidence.latest[-n].pooled for n in range(1, PASSAGE + 1)])
-            evidence.passages.append(self._model.embed(passage[None])[0])
+            evidence.passages.append(self.model.embed(passage[None])[0])
         if evidence.handset:
             self._accumulate(frames, evidence.handset)
         elif self._selector and (handset := self._selector.hear(frames)):
@@ -95,11 +97,11 @@ class Ear:
 
     def _adopt(self, selector: Selector, handset: Handset) -> None:
         self.evidence.handset, self._selector = handset, None
-        self.evidence.handset_name = handset_name(self._approach, self._model.handsets, handset)
+        self.evidence.handset_name = handset_name(self._approach, self.model.handsets, handset)
         self._accumulate(selector.frames, handset)
 
     def _accumulate(self, frames: np.ndarray, handset: Handset) -> None:
-        model, (plain, cms) = self._model, self.evidence.mixtures
+        model, (plain, cms) = self.model, self.evidence.mixtures
         compensation = compensation_for(self._approach, handset)
         model.backgrounds.plain.accumulate(transform(frames, model.handsets, handset, compensation), plain)
         self._cms.accumulate(frames, cms)

@@ -38,6 +38,8 @@ class Handsets:
     """Eq. 6's threshold on the Jensen difference."""
     whitener: np.ndarray
     """(N_SHAPE, N_SHAPE): a residual bias times this has a squared length, its misfit, under 1 on most seen calls."""
+    nearness: np.ndarray
+    """Most calls of one voice on one handset have whitened biases within this distance of each other."""
 
     @cached_property
     def each(self) -> list[Gmm]:
@@ -55,12 +57,12 @@ class Handset:
     seen: bool
     """The Jensen difference reaches phi (eq. 6), and the misfit is at most 1."""
     signature: np.ndarray
-    """The call's own bias toward clean speech, in units of its spread on one handset."""
+    """The call's own bias toward clean speech, whitened, in units of `Handsets.nearness`."""
 
 
 def same_handset(signature: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Whether calls lie as close as two on one handset do, along the last axis. It holds for unseen handsets too."""
-    return np.square(signature - other).sum(-1) <= 2
+    return np.square(signature - other).sum(-1) <= 1
 
 
 class Selector:
@@ -91,5 +93,5 @@ class Selector:
         jensen = float(jensen_difference(handset_probabilities(self._totals / len(self.frames))))
         residual = residual_bias(handsets.each[nearest], self.frames)
         misfit = float(np.square(residual @ handsets.whitener).sum())
-        signature = (handsets.transforms[nearest, 1, :N_SHAPE] + residual) @ handsets.whitener
+        signature = (handsets.transforms[nearest, 1, :N_SHAPE] + residual) @ handsets.whitener / handsets.nearness
         return Handset(nearest, jensen, misfit, jensen >= self._phi and misfit <= 1, signature.astype(np.float32))

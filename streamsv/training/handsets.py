@@ -29,6 +29,7 @@ MIN_SECONDS = 20
 _MISFIT_SHARE = 0.02  # of calls on seen handsets, from speakers outside training, that fail the test of fit
 _SHRINKAGE = 0.3  # of the correlations between residual biases, which a few dozen voices estimate poorly
 _FOLDS = 8
+_DAYS_APART = 1.2  # two calls differ more than two stretches of one recording
 _SEEN_WEIGHT = 10  # in choosing phi, rejecting a seen handset is as bad as missing this many unseen ones
 _MAX_STRETCHES = 4000
 
@@ -82,10 +83,10 @@ def train_handsets(recordings: Sequence[Heard], reference: str, first_order: boo
     clean = gmms[names.index(reference)]
     distorted = np.concatenate([x for name, x in zip(names, frames, strict=True) if name != reference])
     transforms = np.array([fit_transform(clean, x, first_order) for x in track([*frames, distorted], "Biases")])
-    phi, whitener = _fit_rejection(recordings, names)
+    rejection = _fit_rejection(recordings, names)
     centred = [r.frames + mean_offset(clean, r.frames) for r in recordings if r.handset == reference]
     with_cms = fit_gmm(np.concatenate(centred))
-    return Handsets(np.array(names), _stacked(gmms), transforms, np.array(phi), whitener), Backgrounds(clean, with_cms)
+    return Handsets(np.array(names), _stacked(gmms), transforms, *rejection), Backgrounds(clean, with_cms)
 
 
 def fit_phi(mean_log_likelihoods: np.ndarray, handsets: np.ndarray) -> float:
@@ -134,8 +135,8 @@ def _fit_whitener(biases: np.ndarray, speakers: list[str]) -> np.ndarray:
     return _whitener(biases) / np.sqrt(np.quantile(np.concatenate(misfits), 1 - _MISFIT_SHARE))
 
 
-def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[float, np.ndarray]:
-    """Phi and the whitener, from stretches as long as a call's, scored by mixtures that never heard their speaker."""
+def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Phi, the whitener and the nearness, from stretches as long as a call's, by mixtures new to their speaker."""
     halves: tuple[list[Heard], list[Heard]] = [], []
     for name in names:
         usable = [r for r in recordings if r.handset == name and len(r.frames) >= LATEST_FRAMES]
@@ -153,4 +154,8 @@ def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[float
             labels.append(names.index(recording.handset))
             residuals.append(residual_bias(gmms[likelihoods[-1].argmax()], frames))
             speakers.append(recording.speaker)
-    return fit_phi(np.array(likelihoods), np.array(labels)), _fit_whitener(np.array(residuals), speakers)
+    whitener = _fit_whitener(np.array(residuals), speakers)
+    alike = np.equal(speakers[1:], speakers[:-1]) & (np.diff(labels) == 0)
+    distances = np.linalg.norm(np.diff(residuals, axis=0)[alike] @ whitener, axis=1)
+    nearness = _DAYS_APART * np.quantile(distances, 0.95) if alike.any() else 1.0
+    return np.array(fit_phi(np.array(likelihoods), np.array(labels))), whitener, np.array(nearness)

@@ -8,8 +8,10 @@ from numba import njit
 SITE_VOICES = 256
 """The cohort takes in this many of a site's enrolled voices: the latest."""
 
-_NEAREST = 4  # one in this many of a cohort counts as near: about half of those of one sex
-_HALF_TRUST = 6  # site voices that weigh as much as the model's own cohort
+_NEAREST = 15  # one in this many of a cohort counts as near
+_HALF_TRUST = 6  # site voices that show half of how alike its callers are
+_HALF_DETAIL = 15  # and half of how near they lie to any one voice
+_SPREAD = 0.075  # of impostors' cosines, roughly; scaling by each voice's own made populations differ more
 
 
 @njit(cache=True, fastmath=True)
@@ -30,9 +32,15 @@ def unit(voices: np.ndarray) -> np.ndarray:
     return voices / np.sqrt((voices * voices).sum(-1, keepdims=True))
 
 
-def nearest_mean(scores: np.ndarray, places: np.ndarray) -> np.ndarray:
+def site_trust(n_voices: int, half: int = _HALF_TRUST) -> float:
+    """How far a site's voices count, from 0 toward 1."""
+    n_others = max(n_voices - 1, 0)
+    return n_others / (n_others + half)
+
+
+def nearest_mean(scores: np.ndarray, places: np.ndarray, one_in: int = 4) -> np.ndarray:
     """For each place, the mean of the highest of the site's scores, leaving out the one there (none at -1)."""
-    count = -(-(len(scores) - 1) // _NEAREST)
+    count = -(-(len(scores) - 1) // one_in)
     best = np.sort(scores)[-count - 1 :]
     own = np.where(places < 0, best[0], np.maximum(scores[places], best[0]))
     return (best.sum() - own) / count
@@ -40,7 +48,7 @@ def nearest_mean(scores: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 def normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray) -> np.ndarray:
     """With `Cohort.levels` of the two voices compared."""
-    return ((cosine - levels[:, 0]) / levels[:, 1] + (cosine - other_levels[:, 0]) / other_levels[:, 1]) / 2
+    return (cosine - (levels + other_levels) / 2) / _SPREAD
 
 
 class Cohort:
@@ -49,27 +57,32 @@ class Cohort:
     def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray]) -> None:
         self._general, self._site = general, np.array(list(site.values()), np.float32)
         self._places = {name: place for place, name in enumerate(site)}
-        n_others = max(len(site) - 1, 0)
-        self.trust = n_others / (n_others + _HALF_TRUST)
-        """How far the site's voices count, from 0 toward 1."""
+        self.trust, self._detail, self._offset = site_trust(len(site)), site_trust(len(site), _HALF_DETAIL), 0.0
+        if self.trust:  # what holds for the whole site shows sooner than what holds for one voice
+            gaps = [self._site_level(v, np.array([n]))[0] - self._general_level(v) for n, v in enumerate(self._site)]
+            self._offset = (self.trust - self._detail) * float(np.mean(gaps))
 
     def places(self, names: Sequence[str] | np.ndarray) -> np.ndarray:
         """Where each stands among the site's voices, or -1."""
         return np.array([self._places.get(name, -1) for name in names])
 
     def levels(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The mean and deviation of the nearest other voices' scores against this one, as (n_places, 2)."""
-        scores = dots(self._general, voice)
-        nearest = np.sort(scores)[-max(len(scores) // _NEAREST, 2) :]
-        mean = nearest.sum() / len(nearest)
-        levels = np.full((len(places), 2), [mean, np.sqrt(np.square(nearest - mean).sum() / len(nearest) + 1e-6)])
-        if self.trust:
-            levels[:, 0] += self.trust * (nearest_mean(dots(self._site, voice), places) - mean)
-        return levels
+        """How the nearest other voices score against this one, with each of `places` left out."""
+        level = self._general_level(voice)
+        if not self.trust:
+            return np.full(len(places), level)
+        return level + self._offset + self._detail * (self._site_level(voice, places) - level)
 
     def own_levels(self, voices: np.ndarray, places: np.ndarray) -> np.ndarray:
         """`levels` of each claimed voice."""
-        return np.vstack([self.levels(voice, places[row : row + 1]) for row, voice in enumerate(voices)])
+        return np.concatenate([self.levels(voice, places[row : row + 1]) for row, voice in enumerate(voices)])
 
     def scores(self, voices: np.ndarray, levels: np.ndarray, places: np.ndarray, caller: np.ndarray) -> np.ndarray:
         return normalised(dots(voices, caller), levels, self.levels(caller, places))
+
+    def _general_level(self, voice: np.ndarray) -> float:
+        count = max(len(self._general) // _NEAREST, 1)
+        return float(np.partition(dots(self._general, voice), -count)[-count:].sum()) / count
+
+    def _site_level(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return nearest_mean(dots(self._site, voice), places, _NEAREST)

@@ -18,6 +18,7 @@ OPINION_LOOK = 8
 MIN_SECONDS = 1.5
 REJECT_EARLY_BELOW = -6.0
 REVOKE_BELOW = -1.0
+WARY_BELOW = 1.5
 
 Verdicts = Iterator[tuple[int, Verdict]]
 """Each with the row of the claim that it is about."""
@@ -44,6 +45,8 @@ class Trial:
         self._next_watch = 0
         self._pending, self._accepted = np.ones(len(claimed), bool), np.zeros(len(claimed), bool)
         self.undecided = True
+        self.wary = False
+        """The watch is in doubt, and wants to hear every block."""
         self.ratios: np.ndarray | None = None
         """From the latest look."""
         self.question: np.ndarray | None = None
@@ -142,6 +145,7 @@ class Trial:
         voices = scorer.model.embed(np.stack([self._earlier, window]))
         to_earlier = scorer.likeness(voices, float(window[0]) * STEP_SECONDS, self._claimed.places)
         ratios = (scorer.network_ratios(self._claimed, window) + to_earlier) / 2
+        self.wary = bool((ratios[self._accepted] < WARY_BELOW).any())
         yield from self._settle(
             self._accepted & ~(ratios >= REVOKE_BELOW), Decision.REVOKED, Reason.VOICE_CHANGED, ratios
         )
