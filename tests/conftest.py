@@ -10,7 +10,7 @@ from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
 from tests.peers import Mosquitto
-from tests.speech import VOICES, speech
+from tests.speech import VOICES, digits, speech
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -57,8 +57,11 @@ def scorer(model):
 
 @pytest.fixture(scope="session")
 def voiceprints(model):
+    """Only Linda has enrolled digits."""
     engine = Engine(model, Policy())
-    return {name: voiceprint_of(model, [listen(engine, [speech(name, "enrol").tobytes()])]) for name in VOICES}
+    heard = {name: [listen(engine, [speech(name, "enrol").tobytes()])] for name in VOICES}
+    heard["linda"].append(listen(engine, [digits("linda", "0123456789", "enrol").tobytes()], "0123456789"))
+    return {name: voiceprint_of(model, heard[name]) for name in VOICES}
 
 
 @pytest.fixture

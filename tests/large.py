@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from streamsv.verify.calibration import RATES
+from streamsv.verify.calibration import RATES, Fusion
 from streamsv.verify.model import Model
 from streamsv.verify.opinion import Opinion
 
@@ -29,8 +29,8 @@ def toy_network(n_bands=80):
 def always_in_doubt(model):
     """The model with a second opinion that every accept must rest on. The fused ratio is our own plus 0.5."""
     cohort = np.linalg.qr(np.random.default_rng(0).standard_normal((SIZE, SIZE)))[0].astype(np.float32)
-    fusion = np.array([1, 0, 0, 0, 0.5])
-    opinion = Opinion(np.zeros(SIZE), np.eye(SIZE), cohort, fusion, model.calibration.thresholds[-1])
+    fusion = Fusion(np.array([1, 0, 0, 0, 0.5]), model.calibration.thresholds[-1])
+    opinion = Opinion(np.zeros(SIZE), np.eye(SIZE), cohort, fusion)
     thresholds = np.where(RATES < 0.01, 1e6, model.calibration.thresholds)
     calibration = replace(model.calibration, thresholds=thresholds)
     return Model(model.bundle.replacing(large_network=toy_network(), opinion=opinion, calibration=calibration))

@@ -10,6 +10,7 @@ from streamsv.audio import RATE
 from streamsv.audio.files import Recording
 from streamsv.audio.stream import to_int16
 from streamsv.cli.showcase import VOICES as DEMO_VOICES
+from streamsv.cli.showcase import recited
 from streamsv.engine.events import Decided
 from streamsv.engine.playback import play
 from streamsv.training.augment import at_level, at_speed, shaped
@@ -34,6 +35,11 @@ def speech(voice, kind="call"):
     return Recording(path_of(voice, kind)).samples()
 
 
+def digits(voice, text, kind="call"):
+    """Said one by one, with a second's pause after."""
+    return recited(speech(voice, f"{kind}-digits"), text)
+
+
 def as_pcm(x, decibels=-26):
     return to_int16(at_level(x.astype(np.float32), decibels) * 32768)
 
@@ -56,10 +62,10 @@ def saved(path, samples):
     return path
 
 
-def verdicts(engine, scorer, voiceprint, *pieces):
+def verdicts(engine, scorer, voiceprint, *pieces, text=None):
     """Of a call that is claimed from its start."""
     call = engine.open()
-    call.claim([None], scorer, scorer.claimed({"claimed": voiceprint}))
+    call.claim([None], scorer, scorer.claimed({"claimed": voiceprint}), text=text)
     return [event.verdict for event in play(engine, call, [x.tobytes() for x in pieces]) if isinstance(event, Decided)]
 
 

@@ -24,7 +24,7 @@ from streamsv.handset.compensation import Approach
 from streamsv.training.corpus import read_recordings, read_voices
 from streamsv.training.evaluation import Results, evaluate
 from streamsv.training.lists import Entry, read_list
-from streamsv.training.metrics import Condition, conditions
+from streamsv.training.metrics import conditions
 from streamsv.training.recipes import with_handsets
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
@@ -63,13 +63,12 @@ class Benchmarks:
     def __init__(self, args: argparse.Namespace) -> None:
         self.shared, self.folder, self.model = args.shared, args.bench, Model.load(args.model)
         self.simulator = Simulator(args.shared)
-        if not (self.folder / "field").exists():
-            subprocess.run(
-                [sys.executable, self.shared / "bench/render.py", self.folder, "handsets", "field"], check=True
-            )
+        if not (self.folder / "digits/trials.tsv").exists():
+            subprocess.run([sys.executable, self.shared / "bench/render.py", self.folder], check=True)
 
-    def lists(self, benchmark: str, trials: str) -> tuple[list[Entry], list[Entry]]:
-        return read_list(self.folder / benchmark / "enroll.tsv"), read_list(self.folder / benchmark / trials)
+    def lists(self, benchmark: str, trials: str, enroll: str = "enroll.tsv") -> tuple[list[Entry], list[Entry]]:
+        folder = self.folder / benchmark
+        return read_list(folder / enroll, digits=True), read_list(folder / trials, digits=True)
 
     @cached_property
     def retrained(self) -> Model:
@@ -120,11 +119,12 @@ class Benchmarks:
         print(f"6s, approach III alone: EER {conditions(trials, paper)[-1].eer:.2%}")
         self._by_sex(*in_groups(self.model, enrolments, trials))
 
+    def six_seconds(self) -> None:
+        """The 6 s list alone, as for a model with a second opinion."""
+        print_table([HEADER, summary("6s", *in_groups(self.model, *self.lists("field", "trials-6s.tsv")))])
+
     def _by_sex(self, trials: list[Entry], results: Results) -> None:
-        lines = (self.shared / "data/dev.tsv").read_text().splitlines()
-        sexes = {cells[3]: cells[4] for cells in (line.split("\t") for line in lines)}
-        found: list[Condition] = conditions([replace(t, condition=sexes[t.speaker]) for t in trials], results)
-        for c in found[:-1]:
+        for c in conditions([replace(t, condition=t.sex) for t in trials], results)[:-1]:
             print(
                 f"6s, {c.name}: EER {c.eer:.2%}, impostors {c.impostors_accepted:.2%}, clients {c.clients_accepted:.2%}"
             )

@@ -18,6 +18,7 @@ from streamsv.audio.files import Recording
 from streamsv.models.bundle import Bundle, require_vacant
 from streamsv.training.calibration import uncalibrated
 from streamsv.training.corpus import Labelled, Voice, read_voices, shuffled
+from streamsv.training.digits import Design, Spoken, read_strings, with_digits
 from streamsv.training.lists import read_list
 from streamsv.training.networks import train_gate
 from streamsv.training.recipes import with_handsets
@@ -41,6 +42,11 @@ def through_seen_handsets(voices: Sequence[Voice], simulator: Simulator) -> list
     ]
 
 
+def english_digits(shared: Path) -> dict[str, list[Spoken]]:
+    lists = (read_list(shared / f"data/{name}.tsv", digits=True) for name in ("train", "studio"))
+    return read_strings([entry for entries in lists for entry in entries])
+
+
 def build(voices: Sequence[Voice], shared: Path, checkpoints: Path) -> Bundle:
     noises = [Recording(path).samples() for path in sorted((shared / "data/noise").glob("*.flac"))]
     speech, aside = split_voices(voices, noises)
@@ -50,7 +56,7 @@ def build(voices: Sequence[Voice], shared: Path, checkpoints: Path) -> Bundle:
     bundle = with_handsets(bundle, through_seen_handsets([v for v in voices if v not in aside], Simulator(shared)))
     bundle, promise = calibrated_on(bundle, aside, speech.telephones)
     logging.info("%s", promise)
-    return bundle
+    return with_digits(bundle, english_digits(shared), Design(), speech.telephones)
 
 
 def main() -> None:

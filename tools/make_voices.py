@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from piper import PiperVoice
 
 from streamsv.audio import RATE
+from streamsv.cli.showcase import DIGIT_SAMPLES
 from streamsv.training.augment import at_level, shaped
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,6 +21,7 @@ VOICES = {
     "cori": "en/en_GB/cori/high/en_GB-cori-high",
     "john": "en/en_US/john/medium/en_US-john-medium",
 }
+WORDS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
 HERTZ = np.array([0, 150, 300, 600, 1200, 2000, 2800, 3400, 4000])
 TELEPHONES = {
     "enrol": np.array([-40, -14, -3, 0, 0, 2, 3, 0, -30]),
@@ -37,24 +39,33 @@ TEXTS = {
 }
 
 
+def say(voice: PiperVoice, text: str, pause: int = 5000) -> np.ndarray:
+    sentences = [np.pad(chunk.audio_float_array, (0, pause)) for chunk in voice.synthesize(text)]
+    return soxr.resample(np.concatenate(sentences), voice.config.sample_rate, RATE)
+
+
+def digits_one_by_one(voice: PiperVoice) -> np.ndarray:
+    """Zero to nine, each in a slot of its own, so that any string can be put together."""
+    takes = (min((say(voice, f"{word}.", 0) for _ in range(3)), key=len) for word in WORDS)  # a long take has babbled
+    return np.concatenate([np.pad(at_level(take), (0, DIGIT_SAMPLES))[:DIGIT_SAMPLES] for take in takes])
+
+
+def save(name: str, speech: np.ndarray, telephone: str) -> None:
+    heard = at_level(shaped(speech, HERTZ, TELEPHONES[telephone]), -26)
+    in_demo = name.startswith(("linda-enrol", "linda-call", "cori-call"))
+    path = ROOT / ("streamsv/cli/voices" if in_demo else "tests/voices") / f"{name}.wav"
+    soundfile.write(path, heard + np.random.default_rng(0).normal(0, 4e-4, len(heard)), RATE, "ULAW")
+
+
 def main() -> None:
-    rng = np.random.default_rng(0)
     for name, path in VOICES.items():
-        voice = PiperVoice.load(
-            *(hf_hub_download("rhasspy/piper-voices", path + end) for end in (".onnx", ".onnx.json"))
-        )
+        voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", path + e) for e in (".onnx", ".onnx.json")))
         for kind, text in TEXTS.items():
-            sentences = [np.pad(chunk.audio_float_array, (0, 5000)) for chunk in voice.synthesize(text)]
-            speech = at_level(
-                shaped(
-                    soxr.resample(np.concatenate(sentences), voice.config.sample_rate, RATE), HERTZ, TELEPHONES[kind]
-                ),
-                -26,
-            )
-            in_demo = name == "linda" or (name, kind) == ("cori", "call")
-            folder = ROOT / ("streamsv/cli/voices" if in_demo else "tests/voices")
-            folder.mkdir(exist_ok=True)
-            soundfile.write(folder / f"{name}-{kind}.wav", speech + rng.normal(0, 4e-4, len(speech)), RATE, "ULAW")
+            save(f"{name}-{kind}", say(voice, text), kind)
+            if name == "linda" or (name, kind) == ("john", "call"):
+                save(f"{name}-{kind}-digits", digits_one_by_one(voice), kind)
+        if name == "linda":
+            save("linda-fluent", say(voice, "four seven one nine oh two six three."), "call")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from streamsv.cli.options import Channel, Config, List, ModelFolder, Out
 
 if TYPE_CHECKING:
-    from streamsv.training.calibration import Promise
+    from streamsv.training.thresholds import Promise
 
 
 def calibrate(calls: List, out: Out, channel: Channel = None, model: ModelFolder = None, config: Config = None) -> None:

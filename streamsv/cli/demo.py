@@ -2,7 +2,7 @@
 
 
 def demo() -> None:
-    """Start a service, enrol a synthetic voice, place a genuine call and an impostor's, and follow them over MQTT."""
+    """Start a service, and follow synthetic callers over MQTT: a customer, an impostor and a replay."""
     from streamsv.cli.showcase import showcase
     from streamsv.service.loop import run
 

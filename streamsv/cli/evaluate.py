@@ -11,8 +11,10 @@ from streamsv.errors import InputError
 
 
 def evaluate(
-    enroll: Annotated[Path, Option(metavar="LIST", help="Columns: speaker, path.")],
-    trials: Annotated[Path, Option(metavar="LIST", help="Columns: speaker, path; end, target and condition if any.")],
+    enroll: Annotated[Path, Option(metavar="LIST", help="Columns: speaker, path; text if any.")],
+    trials: Annotated[
+        Path, Option(metavar="LIST", help="Columns: speaker, path; end, text, target, condition if any.")
+    ],
     approach: Annotated[
         str, Option(metavar="NAME", help="One of the paper's systems (baseline, cms, I, II, III), or ours.")
     ] = "fused",
@@ -42,7 +44,7 @@ def evaluate(
     if not (system := {name.lower(): name for name in Approach}.get(approach.lower())):
         raise InputError(f"the approach must be one of {', '.join(Approach)}, not {approach!r}")
     engine = Engine(Model.load(settings.model), Policy(settings.false_accept_rate, system, settings.phi))
-    enrolments, claims = read_list(enroll, channel), read_list(trials, channel)
+    enrolments, claims = read_list(enroll, channel, digits=True), read_list(trials, channel, digits=True)
     if report and all(claim.target is None for claim in claims):
         raise InputError(f"a report needs the answers, and {trials} has no target column")
     for folder in filter(None, [scores and scores.parent, report]):

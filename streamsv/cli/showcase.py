@@ -1,47 +1,60 @@
 """What `streamsv demo` plays: a real worker with a throwaway store, called over AudioSocket and heard over MQTT."""
 
 import asyncio
+import json
 import socket
 import tempfile
 import uuid
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import aiomqtt
 import msgspec
+import numpy as np
 from rich.console import Console
 from rich.text import Text
 
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
-from streamsv.cli.words import describe
+from streamsv.cli.words import Described, describe
 from streamsv.plugin import Address
 from streamsv.service.bus import Broker
-from streamsv.service.messages import DecisionEvent, EndEvent, HandsetEvent, Topics
+from streamsv.service.messages import DecisionEvent, EndEvent, HandsetEvent, PromptEvent, Topics
 from streamsv.service.worker import parse_address, worker
 from streamsv.settings import Settings
+from streamsv.verify.outcomes import Decision
+from streamsv.verify.text import DIGITS
 
 VOICES = Path(__file__).parent / "voices"
+DIGIT_SAMPLES = 6400
+"""Each digit's slot in a recording of zero to nine."""
 
+_Awaited = TypeVar("_Awaited")
 _SPEED = 6  # times real time
 _FRAME = 320
-_EVENTS: dict[str, type[HandsetEvent | DecisionEvent | EndEvent]] = {
+_EVENTS: dict[str, type[Described]] = {
     "handset": HandsetEvent,
+    "prompt": PromptEvent,
     "decision": DecisionEvent,
     "end": EndEvent,
 }
 _COLOURS = {"accept": "bold green", "enrolled": "bold", "reject": "bold red"}
-_CALLS = [
-    ("Linda enrols, on her first call", "enroll", "linda-enrol.wav"),
-    ("Linda calls again, from another telephone", "claim", "linda-call.wav"),
-    ("Cori calls, and claims to be Linda", "claim", "cori-call.wav"),
-]
 
 
-async def _dial(address: Address, call: uuid.UUID, recording: Path) -> None:
+def _recorded(name: str) -> np.ndarray:
+    return Recording(VOICES / f"{name}.wav").samples()
+
+
+def recited(slots: np.ndarray, digits: str) -> np.ndarray:
+    """The digits, from a recording of zero to nine, and then a pause."""
+    return np.concatenate([slots.reshape(10, DIGIT_SAMPLES)[list(map(int, digits))].ravel(), np.zeros(RATE, np.int16)])
+
+
+async def _speak(writer: asyncio.StreamWriter, samples: np.ndarray) -> None:
     """Do as Asterisk does."""
-    audio = Recording(recording).samples().astype("<i2").tobytes()
-    _, writer = await asyncio.open_connection(*address)
-    writer.write(b"\x01\x00\x10" + call.bytes)
+    audio = samples.astype("<i2").tobytes()
     for start in range(0, len(audio), _FRAME):
         frame = audio[start : start + _FRAME]
         writer.write(b"\x10" + len(frame).to_bytes(2, "big") + frame)
@@ -49,14 +62,47 @@ async def _dial(address: Address, call: uuid.UUID, recording: Path) -> None:
     writer.close()
 
 
-async def _follow(client: aiomqtt.Client, topics: Topics, console: Console) -> None:
-    async for message in client.messages:
-        if (kind := topics.parse(message.topic.value)[1]) in _EVENTS:
-            event = msgspec.json.decode(message.payload, type=_EVENTS[kind])
-            colour = _COLOURS.get(event.decision, "") if isinstance(event, DecisionEvent) else ""
-            console.print(Text.assemble((f"  {kind:10}", "dim"), (describe(event), colour)))
-            if kind == "end":
-                return
+class _Stage:
+    def __init__(self, client: aiomqtt.Client, audiosocket: Address, console: Console) -> None:
+        self._client, self._audiosocket, self._console, self._topics = client, audiosocket, console, Topics()
+
+    async def call(
+        self, title: str, kind: str, speech: Callable[[str], np.ndarray], **request: object
+    ) -> tuple[np.ndarray, Decision | None]:
+        """`speech` is given any prompt. Returns what was said, and the decision."""
+        call, payload = uuid.uuid4(), json.dumps({"speaker": "linda", **request})
+        topic = self._topics.call(str(call), kind)
+        self._console.print(f"\n[bold]{title}[/]\n  [dim]{kind:10}[/]{payload} to {topic}")
+        await self._client.publish(topic, payload, qos=1)
+        await asyncio.sleep(0.2)  # digits count only from when their request has arrived
+        _, writer = await asyncio.open_connection(*self._audiosocket)
+        writer.write(b"\x01\x00\x10" + call.bytes)
+        samples = speech((await self._follow(until=PromptEvent)).digits if request.get("challenge") else "")
+        _, end = await asyncio.gather(_speak(writer, samples), self._follow(until=EndEvent))
+        return samples, end.decision
+
+    async def _follow(self, until: type[_Awaited]) -> _Awaited:
+        while True:
+            message = await anext(self._client.messages)
+            if (kind := self._topics.parse(message.topic.value)[1]) in _EVENTS:
+                event = msgspec.json.decode(message.payload, type=_EVENTS[kind])
+                colour = _COLOURS.get(event.decision, "") if isinstance(event, DecisionEvent) else ""
+                self._console.print(Text.assemble((f"  {kind:10}", "dim"), (describe(event), colour)))
+                if isinstance(event, until):
+                    return event
+
+
+async def _play(stage: _Stage) -> None:
+    first = np.concatenate([recited(_recorded("linda-enrol-digits"), DIGITS), _recorded("linda-enrol")])
+    await stage.call("Linda enrols: she says the ten digits, then talks", "enroll", lambda _: first, text=DIGITS)
+    await stage.call("Linda calls again, from another telephone", "claim", lambda _: _recorded("linda-call"))
+    await stage.call("Cori calls, and claims to be Linda", "claim", lambda _: _recorded("cori-call"))
+    answer = partial(recited, _recorded("linda-call-digits"))
+    for title in ("Linda is challenged, and reads the prompt", *["That left a doubt, so she is asked again"] * 3):
+        overheard, decision = await stage.call(title, "claim", answer, challenge=True)
+        if decision is not Decision.INCONCLUSIVE:
+            break
+    await stage.call("Someone replays a recording of that", "claim", lambda _: overheard, challenge=True)
 
 
 async def showcase() -> None:
@@ -75,8 +121,4 @@ async def showcase() -> None:
             console.print(
                 f"The voices are synthetic, the telephones simulated, and calls run at {_SPEED} times real speed."
             )
-            for title, kind, file in _CALLS:
-                call, request = uuid.uuid4(), '{"speaker": "linda"}'
-                console.print(f"\n[bold]{title}[/]\n  [dim]{kind:10}[/]{request} to {topics.call(str(call), kind)}")
-                await client.publish(topics.call(str(call), kind), request, qos=1)
-                await asyncio.gather(_dial(audiosocket, call, VOICES / file), _follow(client, topics, console))
+            await _play(_Stage(client, audiosocket, console))

@@ -10,7 +10,11 @@ from streamsv.cli.options import Channel, Config, List, ModelFolder, Out, Phi
 from streamsv.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from streamsv.models.bundle import Bundle
+
+Noise = Annotated[Path | None, Option(metavar="DIR", help="Recorded backgrounds to mix into training.")]
 
 app = Typer(no_args_is_help=True, help="Train one part of a model, and write the whole model anew.")
 
@@ -24,6 +28,16 @@ def base_model(config: Path | None, model: Path | None, out: Path) -> "Bundle":
     require_vacant(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     return Model.load(load_settings(config, model=model).model).bundle
+
+
+def _backgrounds(folder: Path | None) -> "list[np.ndarray]":
+    from streamsv.audio.files import Recording
+    from streamsv.training.lists import audio_files
+
+    sounds = [x for file in (audio_files(folder) if folder else []) if len(x := Recording(file, channel=1).samples())]
+    if folder and not sounds:
+        raise InputError(f"there are no recordings in {folder}")
+    return sounds
 
 
 @app.command()
@@ -54,6 +68,35 @@ def handsets(
 
 
 @app.command()
+def digits(
+    recordings: List,
+    out: Out,
+    lpcc: Annotated[bool, Option("--lpcc/--mfcc", help="The front end.")] = False,
+    cepstra: Annotated[int, Option(min=12, max=16)] = 16,
+    states: Annotated[int, Option(min=1, max=4, help="For each phoneme.")] = 3,
+    gaussians: Annotated[int, Option(min=1, max=16, help="In each state.")] = 3,
+    flooring: Annotated[
+        float | None,
+        Option(min=0.001, max=10, help="Enrol as the CAVE paper does, with this variance flooring factor."),
+    ] = None,
+    noise: Noise = None,
+    channel: Channel = None,
+    model: ModelFolder = None,
+    config: Config = None,
+) -> None:
+    """Train the ten digits of any language. Columns: path, speaker, text."""
+    from streamsv.training.augment import Telephones
+    from streamsv.training.digits import Design, read_strings, with_digits
+    from streamsv.training.lists import read_list
+
+    base, telephones = base_model(config, model, out), Telephones(_backgrounds(noise))
+    strings = read_strings(read_list(recordings, channel, digits=True))
+    bundle = with_digits(base, strings, Design(lpcc, cepstra, states, gaussians, flooring), telephones)
+    bundle.save(out)
+    print(f"wrote model {bundle.fingerprint()} to {out}")
+
+
+@app.command()
 def voices(
     recordings: List,
     out: Out,
@@ -61,7 +104,7 @@ def voices(
         str | None, Option(metavar="FILE_OR_HUB_NAME", help="Train nothing: add this ONNX network as a second opinion.")
     ] = None,
     minutes: Annotated[float, Option(min=0.01, help="How long to train the network.")] = 75,
-    noise: Annotated[Path | None, Option(metavar="DIR", help="Recorded backgrounds to mix into training.")] = None,
+    noise: Noise = None,
     channel: Channel = None,
     model: ModelFolder = None,
     config: Config = None,
@@ -70,10 +113,9 @@ def voices(
     import logging
     from importlib.util import find_spec
 
-    from streamsv.audio.files import Recording
     from streamsv.models.large import LargeNetwork, find_network
     from streamsv.training.corpus import read_voices
-    from streamsv.training.lists import audio_files, read_list
+    from streamsv.training.lists import read_list
     from streamsv.training.voices import calibrated_on, split_voices, with_encoder, with_opinion
 
     if network is None and not find_spec("torch"):
@@ -83,9 +125,7 @@ def voices(
     base, checkpoint = base_model(config, model, out), Path(f"{out.absolute()}.checkpoint")
     if network is not None:
         LargeNetwork(onnx := find_network(network))  # fail now, not after reading the list
-    noises = [Recording(file, channel=1).samples() for file in audio_files(noise)] if noise else []
-    if noise and not (noises := [samples for samples in noises if len(samples)]):
-        raise InputError(f"there are no recordings in {noise}")
+    noises = _backgrounds(noise)
     speech, aside = split_voices(read_voices(read_list(recordings, channel)), noises)
     bundle = with_encoder(base, speech, minutes, checkpoint) if network is None else with_opinion(base, onnx, speech)
     bundle, promise = calibrated_on(bundle, aside, speech.telephones)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from streamsv.cli.options import Channel, Config, Data, FalseAcceptRate, Json, ModelFolder, Phi, Speaker
 
@@ -11,6 +11,7 @@ from streamsv.cli.options import Channel, Config, Data, FalseAcceptRate, Json, M
 def verify(
     speaker: Speaker,
     file: Annotated[Path, Argument(help="A recording of the caller.")],
+    text: Annotated[str | None, Option(metavar="DIGITS", help="The digits that the caller must say.")] = None,
     json: Json = False,
     channel: Channel = None,
     false_accept_rate: FalseAcceptRate = None,
@@ -31,10 +32,12 @@ def verify(
     from streamsv.service.site import open_site
     from streamsv.settings import load_settings
     from streamsv.verify.outcomes import Decision, Verdict
+    from streamsv.verify.text import digits_of
     from streamsv.verify.voiceprint import checked_text
 
     settings = load_settings(config, data=data, model=model, false_accept_rate=false_accept_rate, phi=phi)
     speaker, recording = checked_text(speaker), Recording(file, channel=channel)
+    text = None if text is None else digits_of(text)
     next(recording.pieces())  # a file that is not audio is an error, whoever is claimed
     with open_site(settings) as site:
         if isinstance(known := site.for_claim(speaker), Verdict):
@@ -43,7 +46,7 @@ def verify(
             scorer = known.scorer
             engine = Engine(scorer.model, scorer.policy)
             call = engine.open()
-            call.claim([None], scorer, scorer.claimed({speaker: known.voiceprint}))
+            call.claim([None], scorer, scorer.claimed({speaker: known.voiceprint}), text=text)
             verdicts = [event.verdict for event in play(engine, call, recording.pieces()) if isinstance(event, Decided)]
             site.count(speaker, verdicts[0])
     event = decision_event(stamp(file.name, len(verdicts), "cli"), verdicts[-1], ClaimRequest(speaker), scorer.model.id)

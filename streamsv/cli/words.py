@@ -1,11 +1,15 @@
 """Events as a line of text."""
 
-from streamsv.service.messages import DecisionEvent, EndEvent, HandsetEvent
+from streamsv.service.messages import DecisionEvent, EndEvent, HandsetEvent, PromptEvent
+
+Described = HandsetEvent | PromptEvent | DecisionEvent | EndEvent
 
 
-def describe(event: HandsetEvent | DecisionEvent | EndEvent) -> str:
+def describe(event: Described) -> str:
     if isinstance(event, EndEvent):
         return event.reason
+    if isinstance(event, PromptEvent):
+        return f"say {' '.join(event.digits)}"
     if isinstance(event, HandsetEvent):
         return (
             f"{event.handset} after {event.speech_seconds:.1f} s of speech: Jensen difference {event.jensen:.2f}, "

@@ -2,26 +2,36 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streamsv.audio.stream import Decoder, Format
+from streamsv.audio.stream import Format
 from streamsv.engine.ear import Ear
-from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, OpinionWanted, Progressed
-from streamsv.features.framing import BLOCK, Framer
+from streamsv.engine.enrolling import Enrolling
+from streamsv.engine.events import (
+    Decided,
+    Ended,
+    EnrolmentHeard,
+    Event,
+    HandsetDecided,
+    OpinionWanted,
+    Progressed,
+    Prompted,
+)
+from streamsv.engine.feed import PCM, Feed
+from streamsv.engine.recital import Recital
 from streamsv.handset.compensation import compensation_for
-from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol
+from streamsv.verify.digits import Recitation
+from streamsv.verify.enrolment import Enrolment, add_to, enrol
 from streamsv.verify.evidence import ATTENTION, Evidence, speech_of
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
+from streamsv.verify.recited import RecitedTrial
 from streamsv.verify.scoring import Claimed, Policy, Scorer
 from streamsv.verify.trial import Trial, Verdicts
-
-PCM = Format()
-_SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the gate to judge
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +43,11 @@ class _Claim:
     progress: bool
 
 
-@dataclass(frozen=True, eq=False)
-class _Enrolling:
-    ticket: Any
-    speaker: str
-    scorer: Scorer
-    known: Known | None
-    progress: bool
-
-
 class Call:
     """Made by `Engine.open`. The methods up to `interrupt` only queue their work; `Engine.tick` does it.
 
-    Every block is heard for the first 20 s of speech, and while a request is open. After that half are, in pairs,
-    unless the call is `thorough`.
+    Every block is heard for the first 20 s of speech, and while a request is open or the watch in doubt. Otherwise half
+    are, in pairs, unless the call is `thorough`.
     """
 
     def __init__(
@@ -56,24 +57,42 @@ class Call:
         self.owner = owner
         self._inbox: deque[Callable[[], None]] = deque()
         self._urgent: deque[Callable[[], None]] = deque()  # done before any further block
-        self._decoder, self._framer = Decoder(PCM), Framer()
-        self._spans: list[bytes] = []
+        self._feed = Feed()
         self._ear = Ear(model, policy)
         self._ears = {model.extractor: self._ear}  # a voiceprint from another model needs that model's ear
         self._claims: list[_Claim] = []
-        self._enrolling: _Enrolling | None = None
-        self._flushing = self._announced = self.waiting = self.ended = False
+        self._enrolling: Enrolling | None = None
+        self._announced = self.waiting = self.ended = False
         self._n_unattended = 0
         self.events: list[Event] = []
 
     def feed(self, data: bytes, format: Format = PCM) -> None:
-        self._queue(partial(self._frame, data, format))
+        self._queue(partial(self._feed.add, data, format))
 
     def claim(
-        self, tickets: Sequence[Any], scorer: Scorer, claimed: Claimed, attempt: int = 0, progress: bool = False
+        self,
+        tickets: Sequence[Any],
+        scorer: Scorer,
+        claimed: Claimed,
+        attempt: int = 0,
+        progress: bool = False,
+        text: str | None = None,
+        prompt: bool = False,
     ) -> None:
-        """Test the caller against each of `claimed`, which has a ticket for each."""
-        self._queue(partial(self._start_claim, tickets, scorer, claimed, attempt, progress))
+        """Test the caller against each of `claimed`, which has a ticket for each.
+
+        With `text`, the caller's next words must be those digits; `prompt` has them announced.
+        """
+        self._queue(partial(self._start_claim, tickets, scorer, claimed, attempt, progress, text, prompt))
+
+    def recite(self, text: str) -> None:
+        """Add to the evidence the digits that the caller is about to say."""
+        recital = Recital(self._ear.model.require_digits(), text)
+        self._queue(partial(self._feed.recite, None, recital, self._ear, self.evidence.recitations.append))
+
+    def stop_reciting(self, ticket: Any) -> None:
+        """Time is up for this request's digits."""
+        self._queue(partial(self._feed.stop_reciting, ticket))
 
     def answer(self, ticket: Any, verdict: Verdict) -> None:
         """Report a verdict that was reached elsewhere, in its turn among the call's events."""
@@ -83,13 +102,13 @@ class Call:
         """Make undecided claims `inconclusive`, and with `revoke` take back any `accept`."""
         self._queue(partial(self._withdraw_claims, revoke))
 
-    def enrol(self, ticket: Any, speaker: str, scorer: Scorer, known: Known | None, progress: bool = False) -> None:
-        """Make a voiceprint once the call has had 20 s of speech, or when it ends. It replaces an unfinished one."""
-        self._queue(partial(self._start_enrolment, _Enrolling(ticket, speaker, scorer, known, progress)))
+    def enrol(self, request: Enrolling) -> None:
+        """Make a voiceprint once the call has had enough speech, or when it ends. It replaces an unfinished one."""
+        self._queue(partial(self._start_enrolment, request))
 
     def hang_up(self) -> None:
         """End the call, deciding what is open on the speech there was."""
-        self._queue(self._flush)
+        self._queue(self._feed.close)
         self._queue(self._finish)
         self._queue(partial(self._end, None))
 
@@ -106,12 +125,13 @@ class Call:
         while not (self.ended or self.waiting):
             if self._urgent:
                 self._urgent.popleft()()
-            elif len(self._spans) >= (_SHORTEST_BLOCK if self._flushing else BLOCK):
-                block, self._spans = self._spans[:BLOCK], self._spans[BLOCK:]
+            elif block := self._feed.block():
                 self._n_unattended = 0 if self._attentive() else self._n_unattended + 1
                 if self._n_unattended % 4 in (0, 3):
                     return block
                 self._ear.pass_over()
+            elif self._feed.advance():
+                pass
             elif self._inbox:
                 self._inbox.popleft()()
             else:
@@ -155,14 +175,8 @@ class Call:
         self._urgent.append(wait)
 
     def _attentive(self) -> bool:
-        open_request = self._enrolling is not None or any(claim.trial.undecided for claim in self._claims)
+        open_request = self._enrolling is not None or any(c.trial.undecided or c.trial.wary for c in self._claims)
         return self._thorough or self._ear.position < ATTENTION or open_request
-
-    def _frame(self, data: bytes, format: Format) -> None:
-        if format is not self._decoder.format and format != self._decoder.format:
-            self._spans += self._framer.spans(self._decoder.decode(b"", last=True))
-            self._decoder = Decoder(format)
-        self._spans += self._framer.spans(self._decoder.decode(data))
 
     def _ear_of(self, model: Model) -> Ear:
         if model.extractor not in self._ears:
@@ -180,16 +194,35 @@ class Call:
             )
 
     def _start_claim(
-        self, tickets: Sequence[Any], scorer: Scorer, claimed: Claimed, attempt: int, progress: bool
+        self,
+        tickets: Sequence[Any],
+        scorer: Scorer,
+        claimed: Claimed,
+        attempt: int,
+        progress: bool,
+        text: str | None,
+        prompt: bool,
     ) -> None:
         ear = self._ear_of(scorer.model)
-        claim = _Claim(tickets, Trial(scorer, claimed, ear.evidence, attempt), scorer.model, ear, progress)
-        self._claims.append(claim)
-        self._report(claim, claim.trial.start())
+        trial = (RecitedTrial if text else Trial)(scorer, claimed, ear.evidence, attempt)
+        self._claims.append(claim := _Claim(tickets, trial, scorer.model, ear, progress))
+        self._report(claim, trial.start())
+        if text and isinstance(trial, RecitedTrial) and trial.undecided:
+            recital = Recital(scorer.model.require_digits(), text)
+            self._feed.recite(tickets[0], recital, ear, partial(self._judge, claim, trial))
+            if prompt:
+                self.events.append(Prompted(tickets[0], text))
+
+    def _judge(self, claim: _Claim, trial: RecitedTrial, recitation: Recitation | None) -> None:
+        if trial.undecided:
+            claim.ear.conclude()
+            self._announce_handset()
+            self._report(claim, trial.judge(recitation))
 
     def _withdraw_claims(self, revoke: bool) -> None:
         for claim in self._claims:
             self._report(claim, claim.trial.abandon(Decision.INCONCLUSIVE, Reason.REPLACED))
+            self._feed.stop_reciting(claim.tickets[0])
             if revoke:
                 self._report(claim, claim.trial.revoke(Reason.REPLACED))
 
@@ -203,28 +236,47 @@ class Call:
             score = None if claim.trial.ratios is None else float(claim.trial.ratios[0])
             self.events.append(Progressed(claim.tickets[0], claim.ear.evidence.speech_seconds, score))
 
-    def _start_enrolment(self, request: _Enrolling) -> None:
+    def _start_enrolment(self, request: Enrolling) -> None:
         self._drop_enrolment(Decision.ERROR, Reason.REPLACED)
         self._enrolling = request
-        self._advance_enrolment(request)
+        self._take_digits(request, request.text or request.next_prompt(self._heard(request)))
 
-    def _advance_enrolment(self, request: _Enrolling, now: bool = False) -> None:
-        judge = self._ear_of(request.known.scorer.model) if request.known else self._ear
-        done = min(float(ear.evidence.pooled[0]) for ear in (self._ear, judge)) / (ATTENTION * BLOCK)
-        if not now and done < 1:
+    def _heard(self, request: Enrolling) -> list[Evidence]:
+        """By our model, then by the one that can read the stored voiceprint."""
+        return [self.evidence, (self._ear_of(request.known.scorer.model) if request.known else self._ear).evidence]
+
+    def _take_digits(self, request: Enrolling, text: str | None) -> None:
+        def then(recitation: Recitation | None) -> None:
+            if self._enrolling is request:
+                request.note(recitation)
+                self._take_digits(request, None if self._feed.closed else request.next_prompt(self._heard(request)))
+
+        if text:
+            self._feed.recite(request.ticket, Recital(request.scorer.model.require_digits(), text), self._ear, then)
+            if request.draw:
+                self.events.append(Prompted(request.ticket, text))
+        self._advance_enrolment(request, now=bool(request.draw and not text))
+
+    def _advance_enrolment(self, request: Enrolling, now: bool = False) -> None:
+        done = request.done(self._heard(request))
+        if not now and (done < 1 or request.draw):
             if request.progress:
-                self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=int(100 * done)))
+                percent = min(int(100 * done), 99)
+                self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=percent))
         elif self.evidence.first:
-            self._ask(request.scorer.model, speech_of(self.evidence.first), partial(self._enrol, request, judge))
+            self._ask(request.scorer.model, speech_of(self.evidence.first), partial(self._enrol, request))
         else:
-            self._enrol(request, judge, None)
+            self._enrol(request, None)
 
-    def _enrol(self, request: _Enrolling, judge: Ear, embedding: np.ndarray | None) -> None:
-        if embedding is not None:
-            self.evidence.embeddings[request.scorer.model.large_id] = embedding
-        enrolment = enrol(request.scorer, request.speaker, [self.evidence])
+    def _enrol(self, request: Enrolling, embedding: np.ndarray | None) -> None:
+        ours, judged = self._heard(request)
+        embeddings = {} if embedding is None else {request.scorer.model.large_id: embedding}
+        recitations = request.recitations or ([None] if request.draw else [])
+        enrolment = enrol(
+            request.scorer, request.speaker, [replace(ours, embeddings=embeddings, recitations=recitations)]
+        )
         if request.known:
-            enrolment = add_to(request.known, request.speaker, enrolment, [judge.evidence])
+            enrolment = add_to(request.known, request.speaker, enrolment, [judged])
         self._enrolling = None
         self.events.append(EnrolmentHeard(request.ticket, enrolment))
 
@@ -232,11 +284,8 @@ class Call:
         if self._enrolling:
             verdict = Verdict(decision, reason, speech_seconds=self.evidence.speech_seconds)
             self.events.append(EnrolmentHeard(self._enrolling.ticket, Enrolment(verdict)))
+            self._feed.stop_reciting(self._enrolling.ticket)
             self._enrolling = None
-
-    def _flush(self) -> None:
-        self._spans += self._framer.spans(self._decoder.decode(b"", last=True))
-        self._flushing = True
 
     def _finish(self) -> None:
         for ear in self._ears.values():

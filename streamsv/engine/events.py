@@ -29,6 +29,14 @@ class Progressed:
 
 
 @dataclass(frozen=True, slots=True)
+class Prompted:
+    """Digits for the caller to say. Only what follows counts."""
+
+    ticket: Any
+    digits: str
+
+
+@dataclass(frozen=True, slots=True)
 class Decided:
     ticket: Any
     verdict: Verdict
@@ -57,4 +65,4 @@ class Ended:
     fault: Exception | None = None
 
 
-Event = HandsetDecided | Progressed | Decided | EnrolmentHeard | OpinionWanted | Ended
+Event = HandsetDecided | Progressed | Prompted | Decided | EnrolmentHeard | OpinionWanted | Ended

@@ -8,6 +8,7 @@ from streamsv.engine.call import Call
 from streamsv.engine.ear import Ear
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import Ended, Event, OpinionWanted
+from streamsv.engine.recital import Recital
 from streamsv.features.framing import BLOCK, SPAN, stack
 from streamsv.features.spectrum import analyse
 from streamsv.verify.enrolment import voiceprint_of
@@ -44,9 +45,11 @@ def play(engine: Engine, call: Call, audio: Iterable[bytes]) -> list[Event]:
     return events
 
 
-def listen(engine: Engine, audio: Iterable[bytes]) -> Evidence:
-    """The evidence in all of a recording."""
+def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> Evidence:
+    """The evidence in all of a recording, which starts with the digits of any `text`."""
     call = engine.open(thorough=True)
+    if text:
+        call.recite(text)
     play(engine, call, audio)
     return with_embedding(engine.model, call.evidence)
 
@@ -65,5 +68,9 @@ def warm_up(model: Model) -> None:
     ear.gate.passes(analyse(spans))
     ear.take(spans, analyse(spans), attentive=True)
     ear.conclude()
+    if model.digits:
+        recital = Recital(model.digits, "0")
+        recital.hear(spans.ravel(), spoken=True)
+        ear.evidence.recitations.append(recital.recitation())
     if voiceprint := voiceprint_of(model, [with_embedding(model, ear.evidence)]):
         Scorer(model, Policy(), {}).claimed({"": voiceprint})

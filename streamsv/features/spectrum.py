@@ -30,12 +30,14 @@ def _triangles(points: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.stack([np.interp(points, edges[i : i + 3], [0, 1, 0]) for i in range(len(edges) - 2)], axis=1)
 
 
-def _mel_filters() -> np.ndarray:
+def mel_filters(n_bands: int, lowest: float, highest: float) -> np.ndarray:
+    """Weights (FRAME // 2 + 1, n_bands), between two frequencies in hertz."""
+
     def mel(hertz: np.ndarray) -> np.ndarray:
         return np.log1p(hertz / 700)
 
-    lowest, highest = mel(np.array([60, 3950]))
-    return _triangles(mel(np.fft.rfftfreq(FRAME, 1 / RATE)), np.linspace(lowest, highest, N_BANDS + 2))
+    first, last = mel(np.array([lowest, highest]))
+    return _triangles(mel(np.fft.rfftfreq(FRAME, 1 / RATE)), np.linspace(first, last, n_bands + 2))
 
 
 def _harmonic_combs() -> np.ndarray:
@@ -48,7 +50,7 @@ def _harmonic_combs() -> np.ndarray:
     return combs / np.linalg.norm(combs, axis=0)
 
 
-_MEL = pack(_mel_filters(), np.full(N_BANDS, _POWER_FLOOR))
+_MEL = pack(mel_filters(N_BANDS, 60, 3950), np.full(N_BANDS, _POWER_FLOOR))
 _COMBS = pack(_harmonic_combs())
 _PITCH_BINS = pack(_triangles(np.linspace(1, N_PITCH_BINS, len(_CANDIDATES)), np.arange(N_PITCH_BINS + 2)))
 _FRAME_WINDOW = np.hanning(FRAME + 2)[1:-1].astype(np.float32)
@@ -70,7 +72,7 @@ def _windowed(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @njit(cache=True)
-def _power(spectra: np.ndarray, n_bins: int) -> np.ndarray:
+def power_of(spectra: np.ndarray, n_bins: int) -> np.ndarray:
     power = np.empty((len(spectra), n_bins), np.float32)
     for row in range(len(spectra)):
         for k in range(n_bins):
@@ -104,6 +106,6 @@ def analyse(spans: np.ndarray) -> np.ndarray:
     for start in range(0, len(spans), _BATCH):
         batch = slice(start, start + _BATCH)
         frames, wholes = _windowed(spans[batch])
-        rows[batch, :PITCH] = np.log(affine(_power(rfft(frames), FRAME // 2 + 1), _MEL)).reshape(-1, PITCH)
-        rows[batch, PITCH:] = _pitch(_power(rfft(wholes), _PITCH_TOP_BIN), _COMBS, _PITCH_BINS)
+        rows[batch, :PITCH] = np.log(affine(power_of(rfft(frames), FRAME // 2 + 1), _MEL)).reshape(-1, PITCH)
+        rows[batch, PITCH:] = _pitch(power_of(rfft(wholes), _PITCH_TOP_BIN), _COMBS, _PITCH_BINS)
     return rows

@@ -64,6 +64,20 @@ def _log_likelihoods(x: np.ndarray, packed: np.ndarray, n_mixtures: int, n_centr
     return totals
 
 
+@njit(cache=True, fastmath=True)
+def _best_densities(x: np.ndarray, packed: np.ndarray, n_mixtures: int, n_centres: int) -> np.ndarray:
+    best = np.empty((len(x), n_mixtures), np.float32)
+    for start in range(0, len(x), 48):
+        for t, joint in enumerate(affine(_with_squares(x[start : start + 48]), packed)):
+            row = best[start + t]
+            for m in range(n_mixtures):
+                row[m] = joint[m * n_centres]
+            for c in range(1, n_centres):
+                for m in range(n_mixtures):
+                    row[m] = max(row[m], joint[m * n_centres + c])
+    return best
+
+
 @njit(cache=True)
 def _accumulate(x: np.ndarray, packed: np.ndarray, sums: np.ndarray) -> None:
     both, (n_centres, width) = _with_squares(x), sums.shape
@@ -114,6 +128,10 @@ class Gmm:
         n_centres = self.weights.shape[-1]
         return _log_likelihoods(x, self._packed, self.weights.size // n_centres, n_centres)
 
+    def best_densities(self, x: np.ndarray) -> np.ndarray:
+        """For a stack: each mixture's best centre's weighted log density, as (n_frames, n_mixtures)."""
+        return _best_densities(x, self._packed, *self.weights.shape)
+
     def no_statistics(self) -> np.ndarray:
         return np.zeros((len(self.weights), 1 + self.means.shape[1]), np.float32)
 
@@ -133,14 +151,18 @@ class Gmm:
             _accumulate(x[start : start + 256], self._packed, sums)
         return sums[:, :1], sums[:, 1 : 1 + n_features], sums[:, 1 + n_features :]
 
+    def map_shift(self, statistics: np.ndarray, relevance: float) -> np.ndarray:
+        """How far MAP adaptation moves each mean."""
+        counts, sums = statistics[..., :1], statistics[..., 1 : 1 + self.means.shape[1]]
+        return (sums - counts * self.means) / (counts + relevance)
+
     def speaker(self, statistics: np.ndarray, relevance: float = 16) -> np.ndarray:
         """MAP-adapt the means to a speaker's statistics.
 
         The result's dot product with a call's statistics is log p(call | speaker) - log p(call | this mixture), with
         each frame shared among the centres as this mixture shares it. So a call is summed up before anyone is claimed.
         """
-        counts, sums = statistics[..., :1], statistics[..., 1:]
-        shift = (sums - counts * self.means) / (counts + relevance)
+        shift = self.map_shift(statistics, relevance)
         slope = shift / self.variances
         constant = -(slope * (self.means + shift / 2)).sum(-1, keepdims=True)
         return np.concatenate([constant, slope], -1).astype(np.float32)

@@ -5,11 +5,13 @@ from typing import Any
 import msgspec
 
 from streamsv.engine.events import HandsetDecided, Progressed
+from streamsv.engine.recital import seconds_allowed
 from streamsv.service.bus import Bus
 from streamsv.service.messages import (
     EndEvent,
     HandsetEvent,
     ProgressEvent,
+    PromptEvent,
     Request,
     Topics,
     decision_event,
@@ -40,6 +42,16 @@ class Herald:
             speech_seconds=round(progress.speech_seconds, 3),
         )
         self._bus.send_if_connected(self._topics.call(self._call, "progress"), msgspec.json.encode(event))
+
+    def prompt(self, digits: str, request: Request) -> None:
+        event = PromptEvent(
+            **self._stamp(),
+            claim_id=request.claim_id,
+            speaker=request.speaker,
+            digits=digits,
+            seconds=seconds_allowed(digits),
+        )
+        self._post("prompt", event)
 
     def decision(self, verdict: Verdict, request: Request | None, model: str) -> None:
         number = self._post("decision", decision_event(self._stamp(), verdict, request, model))

@@ -11,25 +11,28 @@ import msgspec
 
 from streamsv.errors import InputError
 from streamsv.verify.outcomes import Decision, Reason, Verdict
+from streamsv.verify.text import digits_of
 from streamsv.verify.voiceprint import checked_text
 
 MAX_REQUEST_BYTES = 4096
 _UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}", re.IGNORECASE)
 
 
-class ClaimRequest(msgspec.Struct, frozen=True):
+class _Request(msgspec.Struct, frozen=True):
     speaker: str
     claim_id: str | None = None
     progress: bool = False
     text: str | None = None
+    """Digits that the caller is about to say."""
     challenge: bool = False
+    """Have the caller prompted for digits."""
 
 
-class EnrollRequest(msgspec.Struct, frozen=True):
-    speaker: str
-    claim_id: str | None = None
-    progress: bool = False
-    text: str | None = None
+class ClaimRequest(_Request, frozen=True):
+    pass
+
+
+class EnrollRequest(_Request, frozen=True):
     consent: str | None = None
 
 
@@ -50,7 +53,10 @@ def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
         request: Request = msgspec.json.decode(payload, type=_REQUESTS[kind])
         if isinstance(request, EnrollRequest) and request.consent is not None:
             checked_text(request.consent, "consent reference")
-        return msgspec.structs.replace(request, speaker=checked_text(request.speaker))
+        if request.challenge and request.text is not None:
+            raise InputError("give `text` or `challenge`, not both")
+        text = None if request.text is None else digits_of(request.text)
+        return msgspec.structs.replace(request, speaker=checked_text(request.speaker), text=text)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError) as error:
         return BadRequest(f'expected JSON such as {{"speaker": "customer-17"}}: {error}')
 
@@ -79,6 +85,14 @@ class ProgressEvent(Event):
     score: float | None
     percent: int | None
     speech_seconds: float
+
+
+class PromptEvent(Event):
+    claim_id: str | None
+    speaker: str
+    digits: str
+    seconds: float
+    """How long the caller has to say them."""
 
 
 class DecisionEvent(Event):
@@ -112,7 +126,10 @@ class Status(msgspec.Struct):
 
 def decision_event(stamp: dict[str, Any], verdict: Verdict, request: Request | None, model: str) -> DecisionEvent:
     claim_id, speaker = (request.claim_id, request.speaker) if request else (None, None)
-    return DecisionEvent(**stamp, **rounded(verdict), claim_id=claim_id, speaker=speaker, model=model)
+    event = DecisionEvent(**stamp, **rounded(verdict), claim_id=claim_id, speaker=speaker, model=model)
+    if isinstance(request, ClaimRequest) and request.challenge:
+        event.challenge = "passed" if verdict.decision is Decision.ACCEPT else "failed"
+    return event
 
 
 def stamp(call: str, seq: int, worker: str) -> dict[str, Any]:

@@ -10,12 +10,15 @@ from functools import partial
 
 from streamsv.audio.stream import Format
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, Progressed
+from streamsv.engine.enrolling import Enrolling
+from streamsv.engine.events import Decided, Ended, EnrolmentHeard, Event, HandsetDecided, Progressed, Prompted
+from streamsv.engine.recital import seconds_allowed
 from streamsv.service.clerk import Clerk
 from streamsv.service.herald import Herald
 from streamsv.service.lane import Lane
 from streamsv.service.messages import BadRequest, ClaimRequest, EnrollRequest, Request
 from streamsv.verify.outcomes import Decision, Reason, Verdict
+from streamsv.verify.text import draw_prompt
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +29,10 @@ MAX_HELD_BYTES = 8_000_000
 
 _MAX_REFUSALS = 10  # further requests get no answer at all
 _TOO_MANY = Verdict(Decision.ERROR, Reason.TOO_MANY_REQUESTS, f"a call takes {MAX_REQUESTS} requests at most")
-_NO_DIGITS = Verdict(Decision.ERROR, Reason.UNSUPPORTED, "this version checks free speech only: no text, no challenge")
+_NO_DIGITS = Verdict(Decision.ERROR, Reason.UNSUPPORTED, "the model knows no digits")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Ticket:
     request: Request | None
     model: str
@@ -56,6 +59,7 @@ class Session:
         self._inbound, self._outbound = Lane(tasks), Lane(tasks)
         self._held_bytes = self._n_requests = self._n_refusals = 0
         self._latest: dict[type, Request] = {}
+        self._deadlines: dict[type, asyncio.TimerHandle] = {}
         self._claimed: str | None = None
         self._attempts: Counter[str] = Counter()
         self.ending: tuple[str, str | None] | None = None
@@ -117,26 +121,38 @@ class Session:
 
     async def _claim(self, request: ClaimRequest) -> None:
         self._withdraw_for(request)
-        if request.challenge or request.text is not None:
-            return self._answer(_NO_DIGITS, request)
         known = await self._clerk.ask(partial(self._clerk.site.for_claim, request.speaker))
         if isinstance(known, Verdict):
             return self._answer(known, request)
         scorer, attempt = known.scorer, self._attempts[request.speaker]
+        if (text := draw_prompt() if request.challenge else request.text) and not scorer.model.digits:
+            return self._answer(_NO_DIGITS, request)
         self._attempts[request.speaker] += 1
-        claimed = scorer.claimed({request.speaker: known.voiceprint})
-        return self._call.claim([_Ticket(request, scorer.model.id)], scorer, claimed, attempt, request.progress)
+        ticket, claimed = _Ticket(request, scorer.model.id), scorer.claimed({request.speaker: known.voiceprint})
+        self._set_deadline(ticket, request.text)
+        return self._call.claim([ticket], scorer, claimed, attempt, request.progress, text, request.challenge)
 
     async def _enrol(self, request: EnrollRequest) -> None:
-        if request.text is not None:
-            return self._answer(_NO_DIGITS, request)
         site = self._clerk.site
+        if (request.text or request.challenge) and not site.model.digits:
+            return self._answer(_NO_DIGITS, request)
         found = await self._clerk.ask(partial(site.for_enrolment, request.speaker, request.consent))
         if isinstance(found, Verdict):
             return self._answer(found, request)
         known, revision = found
-        ticket = _Ticket(request, self._model, revision)
-        return self._call.enrol(ticket, request.speaker, site.scorer, known, request.progress)
+        ticket, draw = _Ticket(request, self._model, revision), draw_prompt if request.challenge else None
+        self._set_deadline(ticket, request.text)
+        return self._call.enrol(
+            Enrolling(ticket, request.speaker, site.scorer, known, request.progress, request.text, draw)
+        )
+
+    def _set_deadline(self, ticket: _Ticket, digits: str | None) -> None:
+        """The engine counts only audio, so a peer that sends none would keep a prompt good for ever."""
+        if digits:
+            if earlier := self._deadlines.get(kind := type(ticket.request)):
+                earlier.cancel()
+            stop = partial(self._call.stop_reciting, ticket)
+            self._deadlines[kind] = asyncio.get_running_loop().call_later(seconds_allowed(digits), stop)
 
     def _publish(self, event: Event) -> Awaitable[None] | None:
         match event:
@@ -144,6 +160,9 @@ class Session:
                 self._herald.handset(event)
             case Progressed(ticket=ticket):
                 self._herald.progress(event, ticket.request)
+            case Prompted(ticket, digits):
+                self._herald.prompt(digits, ticket.request)
+                self._set_deadline(ticket, digits)
             case Decided(ticket, verdict):
                 self._herald.decision(verdict, ticket.request, ticket.model)
                 if ticket.tested:
@@ -156,6 +175,8 @@ class Session:
                     log.error("a call failed in the engine", exc_info=fault)
                     self.cut_off("internal_error")
                     self.ending = "internal_error", None
+                for deadline in self._deadlines.values():
+                    deadline.cancel()
                 assert self.ending
                 self._herald.end(*self.ending)
                 self._on_gone()

@@ -16,6 +16,7 @@ from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import enrol, voiceprint_of
 from streamsv.verify.outcomes import Decision
 from streamsv.verify.scoring import Scorer
+from streamsv.verify.text import digits_of
 from streamsv.verify.voiceprint import Voiceprint
 
 
@@ -36,23 +37,27 @@ def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry
     """The enrolled voices are the site's, as they would be in a store. A recording's claims are tried at once."""
     n, model = len(trials), engine.model
     results = Results(np.full(n, np.nan), [Decision.NOT_ENROLLED] * n, [""] * n, np.zeros(n))
+    if any(entry.text for entry in (*enrolments, *trials)):
+        model.require_digits()
     voiceprints = _enrol_everyone(engine, enrolments, results.complaints)
     scorer = Scorer(model, engine.policy, dict(list(voiceprints.items())[-SITE_VOICES:]))
     places = {name: place for place, name in enumerate(voiceprints)}
     everyone = scorer.claimed(voiceprints) if voiceprints else None
-    rows_by_recording: dict[Recording, list[int]] = defaultdict(list)
+    rows_by_call: dict[tuple[Recording, str], list[int]] = defaultdict(list)
     for row, trial in enumerate(trials):
-        rows_by_recording[trial.recording].append(row)
+        rows_by_call[trial.recording, trial.text].append(row)
 
-    for recording, all_rows in track(rows_by_recording.items(), "Scoring"):
+    for (recording, text), all_rows in track(rows_by_call.items(), "Scoring"):
         call, rows = engine.open(), [row for row in all_rows if trials[row].speaker in places]
-        claimed = everyone and everyone.take([places[trials[row].speaker] for row in rows])
+        claimed, recited = everyone and everyone.take([places[trials[row].speaker] for row in rows]), {}
         if claimed:
-            call.claim(rows, scorer, claimed)
+            call.claim(rows, scorer, claimed, text=digits_of(text) if text else None)
         for event in play(engine, call, recording.pieces()):
             if isinstance(event, Decided):
                 results.decisions[event.ticket] = event.verdict.decision
                 results.speech_seconds[event.ticket] = event.verdict.speech_seconds
+                if text and event.verdict.score is not None and event.verdict.decision is not Decision.REVOKED:
+                    recited[event.ticket] = event.verdict.score
         evidence = call.evidence
         if evidence.steps > evidence.pooled[0]:  # the live call was only sampled, but the score is of all of it
             evidence = listen(engine, recording.pieces())
@@ -61,6 +66,7 @@ def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry
             own, heard = scorer.ratios(scores), with_embedding(model, evidence).embeddings.get(model.large_id)
             fused = scorer.second_ratios(claimed, own, heard, evidence.speech_seconds)
             results.scores[rows] = np.where(np.isnan(fused), own, fused)
+        results.scores[list(recited)] = list(recited.values())
         for row in all_rows:
             results.handsets[row] = evidence.handset_name or ""
     return results
@@ -69,7 +75,7 @@ def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry
 def _enrol_everyone(engine: Engine, entries: Sequence[Entry], complaints: dict[str, str]) -> Mapping[str, Voiceprint]:
     scorer, voiceprints = Scorer(engine.model, engine.policy, {}), {}
     for speaker, own in track(by_speaker(entries).items(), "Enrolling"):
-        heard = [listen(engine, entry.recording.pieces()) for entry in own]
+        heard = [listen(engine, entry.recording.pieces(), entry.text and digits_of(entry.text)) for entry in own]
         if detail := enrol(scorer, speaker, heard).verdict.detail:
             complaints[speaker] = detail
         if voiceprint := voiceprint_of(engine.model, heard):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from streamsv.audio.files import Recording
 from streamsv.errors import InputError
+from streamsv.verify.text import words_of
 
 _SEPARATORS = "\t,;|"
 _AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph", ".rf64", ".w64"}
@@ -31,6 +32,10 @@ class Entry:
     session: str = ""
     condition: str = ""
     target: bool | None = None
+    text: str = ""
+    """Digits, as words with spaces between."""
+    sex: str = ""
+    caller_sex: str = ""
 
 
 def by_speaker(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -40,10 +45,10 @@ def by_speaker(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return dict(groups)
 
 
-def read_list(path: Path, channel: int | None = None) -> list[Entry]:
-    """Paths in a table are relative to the table."""
+def read_list(path: Path, channel: int | None = None, digits: bool = False) -> list[Entry]:
+    """Paths in a table are relative to the table. Its `text` column is read only for `digits`."""
     try:
-        entries = list(_from_folder(path, channel) if path.is_dir() else _from_table(path, channel))
+        entries = list(_from_folder(path, channel) if path.is_dir() else _from_table(path, channel, digits))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (UnicodeDecodeError, csv.Error) as error:
@@ -87,7 +92,7 @@ def _seconds(column: str, text: str) -> float:
     return seconds
 
 
-def _from_table(path: Path, channel: int | None) -> Iterator[Entry]:
+def _from_table(path: Path, channel: int | None, digits: bool) -> Iterator[Entry]:
     @cache
     def recording(file: str, start: str, end: str) -> Recording:
         first, last = _seconds("start", start or "0"), _seconds("end", end) if end else None
@@ -100,6 +105,10 @@ def _from_table(path: Path, channel: int | None) -> Iterator[Entry]:
         """Labels that look the same are the same."""
         return " ".join(unicodedata.normalize("NFC", text).split())
 
+    @cache
+    def words(text: str) -> str:
+        return " ".join(words_of(text)) if text and digits else ""
+
     def entry(row: dict[str, str]) -> Entry:
         for column in ("speaker", "path"):
             if not row.get(column):
@@ -108,7 +117,10 @@ def _from_table(path: Path, channel: int | None) -> Iterator[Entry]:
             raise InputError(f"target must be 1 or 0, not {target!r}")
         audio = recording(row["path"], row.get("start", ""), row.get("end", ""))
         speaker, handset, session, condition = (label(row.get(column, "")) for column in _LABELS)
-        return Entry(audio, speaker, handset, session, condition, _TARGETS.get(target))
+        sexes = (row.get(column, "").lower()[:1] for column in ("sex", "caller_sex"))
+        return Entry(
+            audio, speaker, handset, session, condition, _TARGETS.get(target), words(row.get("text", "")), *sexes
+        )
 
     with path.open(encoding="utf-8-sig", newline="") as file:
         header_line, separator, columns = _find_header(path, file)

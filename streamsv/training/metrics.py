@@ -1,5 +1,6 @@
 """Error rates of scored trials."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,20 +13,20 @@ from streamsv.verify.outcomes import Decision
 POOLED = "all trials"
 
 
-def error_curve(scores: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def error_curve(
+    scores: np.ndarray, target: np.ndarray, weights: np.ndarray | float = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """False-accept and miss rates as the threshold rises through the distinct scores. NaN counts as the lowest."""
     levels = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)[1]
-    impostors, clients = (
-        np.bincount(levels[mask] + 1, minlength=levels.max() + 2).cumsum() for mask in (~target, target)
-    )
+    impostors, clients = (np.bincount(levels + 1, weights * mask).cumsum() for mask in (~target, target))
     return 1 - impostors / impostors[-1], clients / clients[-1]
 
 
-def equal_error_rate(scores: np.ndarray, target: np.ndarray) -> float:
+def equal_error_rate(scores: np.ndarray, target: np.ndarray, weights: np.ndarray | float = 1) -> float:
     """NaN without trials of both kinds."""
     if target.all() or not target.any():
         return np.nan
-    false_accepts, misses = error_curve(scores, target)
+    false_accepts, misses = error_curve(scores, target, weights)
     crossing = np.abs(false_accepts - misses).argmin()
     return float(false_accepts[crossing] + misses[crossing]) / 2
 
@@ -45,6 +46,8 @@ class Condition:
     target: np.ndarray
     speakers: np.ndarray
     decisions: np.ndarray
+    sexes: np.ndarray
+    """(n, 2): of the claimed speaker and of the caller, or empty where the list does not say."""
 
     @property
     def eer(self) -> float:
@@ -55,6 +58,19 @@ class Condition:
         """The paper's measure: the mean over speakers, each with a threshold chosen afterwards."""
         rates = np.array([equal_error_rate(self.scores[r], self.target[r]) for r in groups(self.speakers).values()])
         return _mean(rates[~np.isnan(rates)])
+
+    @property
+    def balanced_eer(self) -> float:
+        """The CAVE paper's GBSI-EER: `speaker_eer`, with the sexes counting equally among impostors and clients."""
+        if not (self.sexes != "").all():
+            return np.nan
+        by_sex = defaultdict(list)
+        for rows in groups(self.speakers).values():
+            kinds = np.where(self.target[rows], "", self.sexes[rows, 1])
+            _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+            if not np.isnan(rate := equal_error_rate(self.scores[rows], self.target[rows], 1 / counts[kind])):
+                by_sex[self.sexes[rows[0], 0]].append(rate)
+        return _mean(np.array([np.mean(rates) for rates in by_sex.values()]))
 
     @property
     def clients_accepted(self) -> float:
@@ -78,7 +94,8 @@ def conditions(trials: Sequence[Entry], results: Results) -> list[Condition]:
     target, speakers, names = (
         np.array([getattr(trials[row], a) for row in known]) for a in ("target", "speaker", "condition")
     )
-    columns = results.scores[known], target, speakers, np.array(results.decisions)[known]
+    sexes = np.array([(trials[row].sex, trials[row].caller_sex) for row in known])
+    columns = results.scores[known], target, speakers, np.array(results.decisions)[known], sexes
     each = [Condition(name, *(column[rows] for column in columns)) for name, rows in groups(names).items()]
     return [*(each if len(each) > 1 else []), Condition(POOLED, *columns)]
 
@@ -94,9 +111,16 @@ def table(found: Sequence[Condition]) -> list[list[str]]:
         "clients accepted %",
         "impostors accepted %",
     ]
-    rows = [header]
+    balanced = not np.isnan(found[-1].balanced_eer)
+    rows = [header + ["GBSI-EER %"] * balanced]
     for c in found:
-        rates = c.eer, c.speaker_eer, c.clients_accepted, c.impostors_accepted
+        rates = [
+            c.eer,
+            c.speaker_eer,
+            c.clients_accepted,
+            c.impostors_accepted,
+            *([c.balanced_eer] if balanced else []),
+        ]
         counts = c.target.sum(), (~c.target).sum()
         rows.append([c.name, *map(str, counts), *("" if np.isnan(rate) else f"{100 * rate:.2f}" for rate in rates)])
     return rows

@@ -9,10 +9,12 @@ import numpy as np
 from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
 from streamsv.models.network import Network
-from streamsv.training.calibration import MIN_SPEAKERS, Promise, Rehearsal, calibrate_default, calibrate_paper
+from streamsv.training.calibration import Rehearsal, calibrate_default, calibrate_paper
 from streamsv.training.corpus import MAX_KEPT_ASIDE, Labelled, shuffled
 from streamsv.training.handsets import Heard, find_classes, speech_frames, train_handsets
 from streamsv.training.progress import track
+from streamsv.training.sites import MIN_SPEAKERS
+from streamsv.training.thresholds import Promise
 
 MAX_CALLS = 12
 """Of one speaker, in a calibration."""

@@ -13,11 +13,13 @@ from streamsv.models.bundle import Bundle
 from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
 from streamsv.training.augment import Telephones, excerpt
-from streamsv.training.calibration import MIN_SPEAKERS, Promise, Rehearsal, calibrate_default
+from streamsv.training.calibration import Rehearsal, calibrate_default
 from streamsv.training.corpus import Voice, keep_aside
 from streamsv.training.examples import VoicePairs
 from streamsv.training.progress import track
-from streamsv.verify.calibration import RATES
+from streamsv.training.sites import MIN_SPEAKERS
+from streamsv.training.thresholds import Promise
+from streamsv.verify.calibration import RATES, Fusion
 from streamsv.verify.cohort import unit
 from streamsv.verify.opinion import Opinion
 
@@ -61,7 +63,7 @@ def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
         calls = (speech.telephones.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
         pairs.append(unit(np.stack([network.embed(call) for call in calls])))
     centre, whitener, cohort = (array.astype(np.float32) for array in _back_end(pairs))
-    opinion = Opinion(centre, whitener, cohort, np.array([0.5, 0.5, 0, 0, 0]), np.full(len(RATES), 1e6))
+    opinion = Opinion(centre, whitener, cohort, Fusion(np.array([0.5, 0.5, 0, 0, 0]), np.full(len(RATES), 1e6)))
     return base.replacing(large_network=onnx, opinion=opinion)
 
 
@@ -74,7 +76,7 @@ def simulated_calls(voices: Sequence[Voice], telephones: Telephones) -> Rehearsa
         for _ in range(_CALLS):
             rest = np.roll(voice.samples[cut:], rng.integers(len(voice.samples) - cut))
             calls.append((voice.name, telephones.call(rest[: 25 * RATE], rng)))
-    return Rehearsal(enrolments, calls)
+    return Rehearsal(enrolments, calls, confidence=0.5)  # mixed corpora already give more confusions than one site
 
 
 def split_voices(voices: Sequence[Voice], noises: Sequence[np.ndarray]) -> tuple[VoicePairs, list[Voice]]:

@@ -28,6 +28,19 @@ def threshold_at(thresholds: np.ndarray, false_accept_rate: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
+class Fusion:
+    """How a further scorer, the second opinion or the digits, joins a ratio that we have already."""
+
+    weights: np.ndarray
+    """(5,): of that ratio, then of `terms` of the further score."""
+    thresholds: np.ndarray
+    """For each of RATES."""
+
+    def ratios(self, earlier: np.ndarray, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+        return self.weights[0] * earlier + (terms(scores, seconds) * self.weights[1:]).sum(-1)
+
+
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """A model's `calibration` part."""
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsv.features.framing import BLOCK, STEP_SECONDS
 from streamsv.verify.cohort import unit
+from streamsv.verify.digits import fits_its_text
 from streamsv.verify.evidence import PASSAGE, Evidence
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
@@ -18,7 +19,7 @@ from streamsv.verify.voiceprint import Voiceprint
 MIN_SECONDS = 5.0
 MAX_CLIPPED = 0.1
 """The share of samples that may lie flat at a peak."""
-TWO_VOICES_BELOW = -2.0
+TWO_VOICES_BELOW = -0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,9 @@ class Enrolment:
 def voiceprint_of(model: Model, heard: Sequence[Evidence]) -> Voiceprint | None:
     """With no checks. None if there was no speech at all."""
     prints = [
-        Voiceprint(model.extractor, h.seen, e.pooled.copy(), e.mixtures.copy(), h.signature[None], dict(e.embeddings))
+        Voiceprint(
+            model.extractor, h.seen, e.pooled.copy(), e.mixtures.copy(), h.signature[None], dict(e.embeddings), e.digits
+        )
         for e in heard
         if (h := e.handset)
     ]
@@ -76,6 +79,9 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     if (clipped := sum(evidence.clipped for evidence in heard) / voiceprint.pooled[0]) > MAX_CLIPPED:
         detail = f"heavy clipping: {clipped:.0%} of the speech is cut off at its peaks; lower the recording level"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.CLIPPING, detail=detail))
+    if not all(fits_its_text(recitation) for evidence in heard for recitation in evidence.recitations):
+        detail = "the speech does not seem to be the digits of its text, and those alone"
+        return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.WRONG_DIGITS, detail=detail))
     if not unity(scorer, speaker, heard) >= TWO_VOICES_BELOW:
         detail = "the speech seems to hold two voices; enrol from the caller's side alone"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.TWO_VOICES, detail=detail))

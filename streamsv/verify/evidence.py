@@ -9,6 +9,8 @@ import numpy as np
 
 from streamsv.features.framing import STEP_SECONDS
 from streamsv.handset.selector import Handset
+from streamsv.verify.digits import Recitation
+from streamsv.verify.voiceprint import total
 
 WINDOW = 14
 """Blocks in "the latest speech": 7.6 s."""
@@ -49,6 +51,12 @@ class Evidence:
     """Up to ATTENTION blocks, kept only where the model has a second opinion."""
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
     """The large network's, of `first`, once it has been asked."""
+    recitations: list[Recitation | None] = field(default_factory=list)
+    """Digits to be enrolled. None stands for a recital too short to hold its text."""
+
+    @property
+    def digits(self) -> np.ndarray | None:
+        return total(recitation.statistics for recitation in self.recitations if recitation)
 
     @property
     def position(self) -> int:

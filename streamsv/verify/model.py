@@ -7,13 +7,15 @@ from typing import Self
 
 import numpy as np
 
+from streamsv.errors import InputError
 from streamsv.handset.selector import Handsets
 from streamsv.models.bundle import SHIPPED, Bundle
 from streamsv.models.gmm import Gmm
 from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
-from streamsv.verify.calibration import Calibration
+from streamsv.verify.calibration import Calibration, Fusion
 from streamsv.verify.cohort import unit
+from streamsv.verify.digits import Digits
 from streamsv.verify.opinion import Opinion
 
 
@@ -31,7 +33,7 @@ class Model:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
         self.id = bundle.fingerprint()
-        self.extractor = bundle.fingerprint("encoder", "handsets", "backgrounds")
+        self.extractor = bundle.fingerprint("encoder", "handsets", "backgrounds", "digits")
         """Models that agree on this can use each other's voiceprints, as a model and its recalibration do."""
         self.gate = bundle.part("gate", Network)
         self.encoder = bundle.part("encoder", Network)
@@ -40,6 +42,8 @@ class Model:
         self.calibration = bundle.part("calibration", Calibration)
         self.cohort = bundle.part("cohort", np.ndarray).astype(np.float32)
         """Embeddings of training speakers."""
+        self.digits = bundle.part("digits", Digits) if bundle.has("digits") else None
+        self.digit_fusion = bundle.part("digit_fusion", Fusion) if self.digits else None
         self.opinion = bundle.part("opinion", Opinion) if bundle.has("opinion") else None
         self.large_id = bundle.fingerprint("large_network")
 
@@ -52,6 +56,11 @@ class Model:
     def load(cls, folder: Path | None = None) -> Self:
         """The shipped model by default."""
         return cls(Bundle.load(folder or SHIPPED))
+
+    def require_digits(self) -> Digits:
+        if not self.digits:
+            raise InputError("this model knows no digits; add them with `streamsv train digits`")
+        return self.digits
 
     def embed(self, pooled: np.ndarray) -> np.ndarray:
         """Unit vectors (n, 128) for the encoder's pooled statistics (n, ...)."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamsv.verify.calibration import terms
+from streamsv.verify.calibration import Fusion
 from streamsv.verify.cohort import Cohort, dots, unit
 
 SHARE = 0.75
@@ -21,10 +21,7 @@ class Opinion:
     whitener: np.ndarray
     """(n, n): against what differs between two calls of one voice."""
     cohort: np.ndarray
-    fusion: np.ndarray
-    """(5,): weights of our own ratio, then of `terms` of the large network's normalised score."""
-    thresholds: np.ndarray
-    """For each of `calibration.RATES`."""
+    fusion: Fusion
 
     @cached_property
     def _rows(self) -> np.ndarray:
@@ -32,9 +29,6 @@ class Opinion:
 
     def voice(self, embedding: np.ndarray) -> np.ndarray:
         return unit(dots(self._rows, (unit(embedding) - self.centre).astype(np.float32)))
-
-    def ratios(self, own_ratios: np.ndarray, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
-        return self.fusion[0] * own_ratios + (terms(scores, seconds) * self.fusion[1:]).sum(-1)
 
 
 class OpinionScorer:

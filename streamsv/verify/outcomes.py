@@ -19,6 +19,8 @@ class Reason(StrEnum):
     VOICE_MATCH = "voice_match"
     VOICE_MISMATCH = "voice_mismatch"
     VOICE_CHANGED = "voice_changed"
+    WRONG_DIGITS = "wrong_digits"
+    NO_DIGITS = "no_digits"
     UNCERTAIN = "uncertain"
     REPLACED = "replaced"
     THROTTLED = "throttled"

@@ -5,6 +5,7 @@ Everything works on several claimed speakers at once. A live call has one; an ev
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamsv.handset.compensation import Approach, Compensation, compensation_f
 from streamsv.handset.selector import Handset, same_handset
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, terms, threshold_at
 from streamsv.verify.cohort import Cohort, dots, nearest_mean, normalised
+from streamsv.verify.digit_scoring import DigitScorer
 from streamsv.verify.model import Model
 from streamsv.verify.opinion import OpinionScorer
 from streamsv.verify.voiceprint import Voiceprint
@@ -47,7 +49,7 @@ class Claimed:
     names: np.ndarray
     voices: np.ndarray
     levels: np.ndarray
-    """(n, 2): the mean and deviation of the nearest other voices' scores against each."""
+    """`Cohort.levels` of each."""
     plain: np.ndarray
     cms: np.ndarray
     seen: np.ndarray
@@ -57,6 +59,8 @@ class Claimed:
     """Where each stands among the site's voices, or -1."""
     embeddings: np.ndarray
     """The large network's, or None where there can be no second opinion."""
+    digits: np.ndarray
+    """`Voiceprint.digits` of each."""
 
     def __len__(self) -> int:
         return len(self.voices)
@@ -96,6 +100,13 @@ class Scorer:
         if model.opinion and policy.approach is Approach.FUSED:
             embeddings = {name: e for name in usable if (e := usable[name].embeddings.get(model.large_id)) is not None}
             self._second = OpinionScorer(model.opinion, embeddings)
+        self._site_digits = {name: d for name in usable if (d := usable[name].digits) is not None}
+
+    @cached_property
+    def digit_scorer(self) -> DigitScorer:
+        digits = self.model.require_digits()
+        assert self.model.digit_fusion
+        return DigitScorer(digits, self.model.digit_fusion, self._site_digits)
 
     def threshold(self, share: float = 1) -> float:
         """For a share of the false-accept rate."""
@@ -104,15 +115,18 @@ class Scorer:
 
     def second_threshold(self, share: float) -> float:
         assert self._second
-        return self._cautious(self._second.opinion.thresholds, share, self._second.cohort)
+        return self._cautious(self._second.opinion.fusion.thresholds, share, self._second.cohort)
+
+    def digit_threshold(self, share: float) -> float:
+        return self._cautious(self.digit_scorer.fusion.thresholds, share, self.cohort)
 
     def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
         prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
         (voices, plain, cms), places = self._prepare(prints), self.cohort.places(names)
         seen, signatures = np.array([p.seen for p in prints]), np.fromiter((p.signatures for p in prints), object)
         embeddings = np.fromiter((self._second and p.embeddings.get(self.model.large_id) for p in prints), object)
-        levels = self.cohort.own_levels(voices, places)
-        return Claimed(names, voices, levels, plain, cms, seen, signatures, places, embeddings)
+        levels, digits = self.cohort.own_levels(voices, places), np.fromiter((p.digits for p in prints), object)
+        return Claimed(names, voices, levels, plain, cms, seen, signatures, places, embeddings, digits)
 
     def scores(self, claimed: Claimed, pooled: np.ndarray, mixtures: np.ndarray, handset: Handset) -> Scores:
         approach = self.policy.approach
@@ -146,7 +160,7 @@ class Scorer:
     def second_ratios(self, claimed: Claimed, own: np.ndarray, heard: np.ndarray | None, seconds: float) -> np.ndarray:
         """Our `own` ratios fused with the second opinion; NaN where there is none."""
         scores = self.second_scores(claimed, heard)
-        return self._second.opinion.ratios(own, scores, seconds) if self._second else scores
+        return self._second.opinion.fusion.ratios(own, scores, seconds) if self._second else scores
 
     def network_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """By the network alone, for a stretch that is not the whole call."""
@@ -164,7 +178,7 @@ class Scorer:
         return self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
 
     def _cautious(self, thresholds: np.ndarray, share: float, cohort: Cohort) -> float:
-        caution = float(self.model.calibration.caution) * (1 - cohort.trust)
+        caution = float(self.model.calibration.caution) * (1 - cohort.trust) ** 2
         return threshold_at(thresholds, share * self.policy.false_accept_rate) + caution
 
     def _prepare(self, prints: Sequence[Voiceprint]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """What is kept of a voice: sums over its speech, from which no audio can be rebuilt."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -26,6 +26,12 @@ def checked_text(text: str, what: str = "speaker") -> str:
     return text
 
 
+def total(statistics: Iterable[np.ndarray | None]) -> np.ndarray | None:
+    """Of those that there are."""
+    present = [array for array in statistics if array is not None]
+    return np.add.reduce(present) if present else None
+
+
 class _Stored(msgspec.Struct):
     """Format 1, as MessagePack. An array is its shape and its little-endian float32 bytes."""
 
@@ -35,6 +41,7 @@ class _Stored(msgspec.Struct):
     mixtures: tuple[list[int], bytes]
     signatures: tuple[list[int], bytes]
     embeddings: dict[str, tuple[list[int], bytes]] = {}
+    digits: tuple[list[int], bytes] | None = None
 
 
 def _packed(array: np.ndarray) -> tuple[list[int], bytes]:
@@ -59,6 +66,8 @@ class Voiceprint:
     """`Handset.signature` of each of the latest recordings in it."""
     embeddings: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For a second opinion: each large network's, by `Model.large_id`, if one was there at enrolment."""
+    digits: np.ndarray | None = None
+    """The sum of `Recitation.statistics`, if any digits were enrolled."""
 
     @property
     def speech_seconds(self) -> float:
@@ -68,13 +77,15 @@ class Voiceprint:
         signatures = np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:]
         pooled, mixtures = self.pooled + other.pooled, self.mixtures + other.mixtures
         embeddings = {**self.embeddings, **{id: e + self.embeddings.get(id, 0) for id, e in other.embeddings.items()}}
-        return type(self)(self.extractor, self.seen and other.seen, pooled, mixtures, signatures, embeddings)
+        seen, digits = self.seen and other.seen, total([self.digits, other.digits])
+        return type(self)(self.extractor, seen, pooled, mixtures, signatures, embeddings, digits)
 
     def encode(self) -> bytes:
         self._check()
         arrays = _packed(self.pooled), _packed(self.mixtures), _packed(self.signatures)
         embeddings = {id: _packed(embedding) for id, embedding in self.embeddings.items()}
-        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays, embeddings))
+        digits = None if self.digits is None else _packed(self.digits)
+        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays, embeddings, digits))
 
     @classmethod
     def decode(cls, version: int, data: bytes) -> Self:
@@ -84,7 +95,8 @@ class Voiceprint:
             stored = msgspec.msgpack.decode(data, type=_Stored)
             arrays = _unpacked(stored.pooled), _unpacked(stored.mixtures), _unpacked(stored.signatures)
             embeddings = {id: _unpacked(embedding) for id, embedding in stored.embeddings.items()}
-            voiceprint = cls(stored.extractor, stored.seen, *arrays, embeddings)
+            digits = _unpacked(stored.digits) if stored.digits else None
+            voiceprint = cls(stored.extractor, stored.seen, *arrays, embeddings, digits)
         except (msgspec.DecodeError, ValueError) as error:
             raise InputError(f"the voiceprint is damaged: {error}") from error
         voiceprint._check()
@@ -92,5 +104,6 @@ class Voiceprint:
 
     def _check(self) -> None:
         arrays = [self.pooled, self.mixtures, self.signatures, *self.embeddings.values()]
+        arrays += [] if self.digits is None else [self.digits]
         if not (all(array.size and np.isfinite(array).all() for array in arrays) and self.speech_seconds > 0):
             raise InputError("the voiceprint is damaged: it is empty, or holds values that are not numbers")

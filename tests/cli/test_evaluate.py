@@ -45,6 +45,28 @@ def test_end_cuts_the_recording(streamsv):
     assert float(start["score"]) < float(whole["score"])
 
 
+def test_a_text_column_has_the_digits_checked(streamsv):
+    write(
+        "enroll.tsv",
+        [
+            ["speaker", "path", "text"],
+            ["linda", path_of("linda", "enrol-digits"), "0123456789"],
+            ["linda", path_of("linda", "enrol"), ""],
+        ],
+    )
+    claims = [("linda", "0123456789", 1, "f"), ("linda", "9876543210", 1, "f"), ("john", "0123456789", 0, "m")]
+    header = ["speaker", "sex", "path", "text", "target", "caller_sex"]
+    write("trials.tsv", [header, *(["linda", "F", path_of(voice, "call-digits"), *rest] for voice, *rest in claims)])
+    assert (
+        "GBSI-EER" in streamsv("evaluate", "--enroll", "enroll.tsv", "--trials", "trials.tsv", "--scores", "s.tsv").out
+    )
+    assert [line.split("\t")[1] for line in Path("s.tsv").read_text().splitlines()[1:]] == [
+        "accept",
+        "reject",
+        "reject",
+    ]
+
+
 def test_approach_1_rejects_no_handset(streamsv):
     assert {row["handset"] for row in scores(streamsv, ALL, "--approach", "iii", "--phi", "1")} == {"unknown"}
     assert "unknown" not in {row["handset"] for row in scores(streamsv, ALL, "--approach", "I", "--phi", "1")}

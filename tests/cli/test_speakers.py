@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.speech import path_of, saved, speech
+from tests.speech import digits, path_of, saved, speech
 
 
 def test_enrol_verify_show_and_delete(streamsv, monkeypatch):
@@ -37,6 +37,17 @@ def test_verify_gives_the_last_decision(streamsv):
     both = saved(Path("both.wav"), [*speech("linda") / 32768, *speech("john") / 32768])
     outcome = streamsv("verify", "linda", both)
     assert (outcome.code, outcome.out.split()[0]) == (1, "revoked")
+
+
+def test_digits_are_enrolled_and_checked(streamsv):
+    assert "one --text for each" in streamsv("enroll", "linda", "a.wav", "b.wav", "--text", "1").err
+    files = [saved(Path(f"{text}.wav"), digits("linda", text, "enrol")) for text in ("0123456", "6543210")]
+    assert "does not seem" in streamsv("enroll", "linda", *files[:2], "--text", "6543210", "--text", "0123456").err
+    assert "3 of the ten" in streamsv("enroll", "linda", *files[:2], "--text", "012-3456", "--text", "6543210").out
+    call = saved(Path("call.wav"), digits("linda", "52610345"))
+    assert streamsv("verify", "linda", call, "--text", "5 2 6 1 0 3 4 5").code == 0
+    assert "wrong_digits" in streamsv("verify", "linda", call, "--text", "14302651").out
+    assert streamsv("verify", "linda", call, "--text", "").code == 2
 
 
 def test_consent_can_be_required(streamsv, monkeypatch):
@@ -88,9 +99,11 @@ def test_a_port_in_use_is_named(monkeypatch, listener):
     assert b"Traceback" not in done.stderr
 
 
-def test_the_demo_shows_the_handset_an_accept_and_a_reject():
+def test_the_demo_shows_an_impostor_and_a_replay_rejected():
     out = subprocess.check_output([sys.executable, "-m", "streamsv", "demo"], text=True, timeout=300)
     lines = [line.split() for line in out.splitlines() if line.startswith("  ")]
-    assert [words[1] for words in lines if words[0] == "decision"] == ["enrolled", "accept", "reject"]
-    assert sum(words[0] == "handset" for words in lines) == 3
+    decisions = [words[1] for words in lines if words[0] == "decision"]
+    assert decisions[:3] + decisions[-2:] == ["enrolled", "accept", "reject", "accept", "reject"]
+    assert sum(words[0] == "handset" for words in lines) == len(decisions)
+    assert lines[-2][-1] == "(wrong_digits)"
     assert "synthetic" in out

@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -5,10 +6,11 @@ import pytest
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen
+from streamsv.training.augment import at_speed
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
 from tests.large import toy_network
-from tests.speech import HANDSETS, crowd, path_of, saved, speech, through
+from tests.speech import HANDSETS, as_pcm, crowd, digits, path_of, saved, speech, through
 
 
 @pytest.fixture(scope="module")
@@ -63,13 +65,40 @@ def test_calibration_keeps_voiceprints_and_says_what_it_can_promise(streamsv, mo
     assert not np.array_equal(new.calibration.thresholds, model.calibration.thresholds)
 
 
+@pytest.mark.parametrize("options", [[], ["--lpcc", "--cepstra", 12, "--states", 2, "--flooring", 1]])
+def test_digits_of_a_new_language_are_learnt_from_their_texts_alone(streamsv, options):
+    """In this language, each digit is the English word for nine less it."""
+    rng, rows = np.random.default_rng(0), ["path\tspeaker\ttext"]
+
+    def recording(name, voice, speed, text):
+        english = "".join(str(9 - int(digit)) for digit in text)
+        return saved(Path(f"{name}.wav"), as_pcm(at_speed(digits(voice, english).astype(np.float32), speed)))
+
+    for voice, speed, take in product(("linda", "john"), (0.8, 0.9, 1.1, 1.2), range(4)):
+        text = "".join(rng.permutation(list("0123456789")))
+        rows.append(f"{recording(f'{voice}{speed}-{take}', voice, speed, text)}\t{voice}{speed}\t{text}")
+    Path("list.tsv").write_text("\n".join(rows))
+    outcome = streamsv("train", "digits", "list.tsv", "--out", "new", *options)
+    assert outcome.code == 0, outcome.err
+    enrolment = [recording("enrol", "linda", 1, "01234567899876543210"), "--text", "01234567899876543210"]
+    assert streamsv("enroll", "linda", *enrolment, "--model", "new").code == 0
+    for voice, text, outcome in (
+        ("linda", "47190263", "match"),
+        ("linda", "52809736", "digits"),
+        ("john", "47190263", ""),
+    ):
+        result = streamsv("verify", "linda", recording("call", voice, 1, "47190263"), "--text", text, "--model", "new")
+        assert result.out.startswith("accept" if outcome == "match" else "reject")
+        assert outcome in result.out
+
+
 def test_a_second_opinion_is_added_without_retraining(streamsv, model, people):
     toy_network().tofile("toy.onnx")
     outcome = streamsv("train", "voices", people, "--network", "toy.onnx", "--out", "new")
     assert outcome.code == 0, outcome.err
     new = Model.load(Path("new"))
     assert new.extractor == model.extractor
-    assert new.opinion.thresholds.max() < 1e3
+    assert new.opinion.fusion.thresholds.max() < 1e3
     Path("toy.onnx").unlink()
     assert streamsv("enroll", "john", path_of("john", "enrol"), "--model", "new").code == 0
     assert streamsv("verify", "john", path_of("linda"), "--model", "new").code == 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamsv.engine.engine import Engine
+from streamsv.engine.enrolling import Enrolling
 from streamsv.engine.events import Decided, EnrolmentHeard, HandsetDecided
 from streamsv.engine.playback import listen, play, settle
 from streamsv.handset.compensation import Approach
@@ -126,6 +127,6 @@ def test_a_late_claim_must_match_the_latest_speech(engine, scorer, voiceprints, 
 
 def test_a_live_enrolment_is_the_voiceprint_of_its_recording(model, engine, scorer):
     call, audio = engine.open(), [speech("john").tobytes()]
-    call.enrol(None, "john", scorer, None)
+    call.enrol(Enrolling(None, "john", scorer, None))
     (heard,) = [event for event in play(engine, call, audio) if isinstance(event, EnrolmentHeard)]
     assert heard.enrolment.voiceprint.encode() == voiceprint_of(model, [listen(engine, audio)]).encode()

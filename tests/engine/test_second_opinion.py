@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from streamsv.engine.engine import Engine
+from streamsv.engine.enrolling import Enrolling
 from streamsv.engine.events import Decided, Ended, EnrolmentHeard, OpinionWanted
 from streamsv.engine.playback import play
 from streamsv.verify.model import Model
@@ -18,7 +19,7 @@ def doubting(model):
 @pytest.fixture(scope="module")
 def linda(doubting):
     call = (engine := Engine(doubting, Policy())).open()
-    call.enrol(None, "linda", Scorer(doubting, Policy(), {}), None)
+    call.enrol(Enrolling(None, "linda", Scorer(doubting, Policy(), {}), None))
     (heard,) = [e for e in play(engine, call, [speech("linda", "enrol").tobytes()]) if isinstance(e, EnrolmentHeard)]
     return heard.enrolment.voiceprint
 

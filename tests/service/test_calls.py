@@ -1,5 +1,6 @@
 """`streamsv serve`, called over AudioSocket and heard through a real Mosquitto."""
 
+import re
 import socket
 import struct
 import uuid
@@ -8,8 +9,8 @@ import numpy as np
 
 from streamsv.verify.scoring import Scorer
 from tests.large import always_in_doubt
-from tests.peers import Dialler, frame
-from tests.speech import speech, verdicts
+from tests.peers import Dialler, eventually, frame
+from tests.speech import digits, speech, verdicts
 
 
 def place(service, bus, samples, kind="claim", **request):
@@ -83,12 +84,54 @@ def test_five_failures_throttle_even_the_true_speaker(serve, bus):
     assert bus.first(call, "decision")["reason"] == "throttled"
 
 
-def test_a_challenge_is_never_answered_by_free_speech_and_its_digits_go_nowhere(serve, bus):
+def test_a_challenge_is_passed_by_reading_its_prompt_and_failed_by_a_replay(serve, bus):
     service = serve()
-    call = place(service, bus, speech("linda"), speaker="linda", text="90210471")
-    assert bus.decisions(call) == ["error"]
-    assert "90210471" not in service.log.read_text()
-    assert [topic for topic, payload in bus.heard if b"90210471" in payload] == [f"streamsv/v1/calls/{call}/claim"]
+
+    def challenge(replayed=None):
+        line = Dialler(service.port)
+        bus.request(line.id, "claim", {"speaker": "linda", "challenge": True})
+        said = replayed or bus.first(line.id, "prompt")["digits"]
+        bus.first(line.id, "prompt")
+        line.say(digits("linda", said)).say(np.zeros(24_000))
+        event = bus.first(line.id, "decision")
+        line.hang_up()
+        return said, (event["decision"], event["reason"], event["challenge"])
+
+    tries = (challenge() for _ in range(5))  # the prompts are random, and a few leave the voice in doubt
+    said, outcome = next(found for found in tries if found[1] != ("inconclusive", "uncertain", "failed"))
+    assert outcome == ("accept", "voice_match", "passed")
+    assert challenge(replayed=said)[1] == ("reject", "wrong_digits", "failed")
+
+
+def test_a_prompt_runs_out_though_no_audio_comes(serve, bus):
+    line = Dialler(serve().port)
+    bus.request(line.id, "claim", {"speaker": "linda", "challenge": True})
+    assert bus.first(line.id, "decision")["decision"] == "not_enough_speech"
+    line.say(digits("linda", bus.first(line.id, "prompt")["digits"])).hang_up()
+    assert bus.decisions(line.id) == ["not_enough_speech"]
+
+
+def test_enrolment_prompts_until_every_digit_is_covered(serve, bus):
+    line, said = Dialler(serve().port), []
+    bus.request(line.id, "enroll", {"speaker": "new", "challenge": True})
+    while eventually(lambda: bus.events(line.id, "prompt")[len(said) :] or bus.events(line.id, "decision")):
+        if bus.events(line.id, "decision"):
+            break
+        said.append(bus.events(line.id, "prompt")[-1]["digits"])
+        line.say(digits("linda", said[-1], "enrol"))
+    line.hang_up()
+    assert bus.decisions(line.id) == ["enrolled"]
+    assert set("".join(said)) == set("0123456789")
+
+
+def test_a_callers_own_digits_are_checked_and_go_nowhere(serve, bus):
+    service = serve()
+    call = place(service, bus, digits("linda", "90218473"), speaker="linda", text="9021-8473")
+    assert bus.decisions(call) == ["accept"]
+    assert (bus.first(call, "decision")["challenge"], bus.events(call, "prompt")) == ("none", [])
+    assert bus.decisions(place(service, bus, speech("linda"), speaker="linda", text="9021-8473x")) == ["error"]
+    published = b"".join(payload for topic, payload in bus.heard if not topic.endswith("/claim"))
+    assert not re.search(r"9021.?8473", service.log.read_text() + published.decode())
 
 
 def test_a_retained_claim_is_ignored(serve, bus):

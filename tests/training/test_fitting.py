@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 
 from streamsv.models.gmm import Gmm
-from streamsv.training.calibration import _Looks, _thresholds
 from streamsv.training.handsets import fit_phi
-from streamsv.training.metrics import equal_error_rate
+from streamsv.training.metrics import Condition, equal_error_rate
 from streamsv.training.mixtures import fit_gmm, fit_transform, reestimate
+from streamsv.training.thresholds import Looks, fit_thresholds
 from streamsv.verify.calibration import RATES
 
 CENTRES = np.array([[-4, 0, 1], [4, 0, -1], [0, 5, 3], [0, -5, -3]])
@@ -53,11 +53,20 @@ def test_the_equal_error_rate_is_the_textbooks_and_a_missing_score_counts_agains
     assert equal_error_rate(np.zeros(len(target)), target) == 0.5
 
 
+def test_gbsi_eer_gives_each_sex_half_among_impostors_and_among_clients():
+    """Ann's one female impostor always wins and her nine male ones never do; the three men are never confused."""
+    rows = [("ann", "f", "f", True, score) for score in (1, 2)] + [("ann", "f", "f", False, 3)]
+    rows += [("ann", "f", "m", False, 0)] * 9
+    rows += [(name, "m", "m", target, target) for name in "xyz" for target in (True, False)]
+    names, sexes, callers, target, scores = map(np.array, zip(*rows, strict=True))
+    assert Condition("", scores, target, names, None, np.c_[sexes, callers]).balanced_eer == pytest.approx(0.25)
+
+
 def test_a_threshold_holds_for_the_best_of_many_looks():
     rng, n_speakers, n_looks = np.random.default_rng(0), 150, 10
     caller, claim, _ = (a.ravel() for a in np.indices((n_speakers, n_speakers, n_looks)))
     ratios = rng.normal(6.0 * (caller == claim))
-    thresholds, promise = _thresholds(ratios, _Looks(None, None, caller, caller, claim))
+    thresholds, promise = fit_thresholds(ratios, Looks(caller, caller, claim))
     true_rates = 1 - stats.norm.cdf(thresholds) ** n_looks
     assert (true_rates <= RATES).all()
     assert true_rates[RATES == 0.01] > 0.003

@@ -9,16 +9,23 @@ from streamsv.errors import InputError
 from streamsv.verify.voiceprint import FORMAT, Voiceprint, checked_text
 
 FORMAT_1 = bytes.fromhex(
-    "86a9657874726163746f72a165a47365656ec3a6706f6f6c6564929102c4080000c8420000803fa86d69787475726573929101c40400000040"
+    "87a9657874726163746f72a165a47365656ec3a6706f6f6c6564929102c4080000c8420000803fa86d69787475726573929101c40400000040"
     "aa7369676e61747572657392920101c40400004040aa656d62656464696e677381a16e929101c40400008040"
+    "a6646967697473929101c4040000a040"
 )
 
 
 def test_format_1_stays_readable_and_is_written_the_same():
     voiceprint = Voiceprint.decode(1, FORMAT_1)
     assert (voiceprint.extractor, voiceprint.seen, voiceprint.speech_seconds) == ("e", True, 3)
-    arrays = voiceprint.pooled, voiceprint.mixtures, voiceprint.signatures, voiceprint.embeddings["n"]
-    assert [array.tolist() for array in arrays] == [[100, 1], [2], [[3]], [4]]
+    arrays = (
+        voiceprint.pooled,
+        voiceprint.mixtures,
+        voiceprint.signatures,
+        voiceprint.embeddings["n"],
+        voiceprint.digits,
+    )
+    assert [array.tolist() for array in arrays] == [[100, 1], [2], [[3]], [4], [5]]
     assert voiceprint.encode() == FORMAT_1
 
 
@@ -40,8 +47,8 @@ def test_nan_is_never_stored(voiceprints):
 
 def test_added_speech_keeps_every_networks_embedding():
     old = Voiceprint.decode(1, FORMAT_1)
-    both = old + replace(old, embeddings={"n": np.ones(1), "m": np.ones(1)}) + replace(old, embeddings={})
-    assert both.speech_seconds == 9
+    both = old + replace(old, embeddings={"n": np.ones(1), "m": np.ones(1)}) + replace(old, embeddings={}, digits=None)
+    assert (both.speech_seconds, both.digits.tolist()) == (9, [10])
     assert {name: embedding.tolist() for name, embedding in both.embeddings.items()} == {"n": [5], "m": [1]}
 
 

@@ -1,0 +1,94 @@
+"""A call's audio on its way to blocks of speech, and to any recital of digits."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsv.audio.stream import Decoder, Format
+from streamsv.engine.ear import Ear
+from streamsv.engine.recital import Recital
+from streamsv.features.framing import BLOCK, STEP, Framer
+from streamsv.verify.digits import Recitation
+
+PCM = Format()
+_SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the gate to judge
+_PIECE = BLOCK * STEP  # bytes that a recital takes at a time: half a block
+
+
+@dataclass(frozen=True, eq=False)
+class _Reciting:
+    owner: Any
+    recital: Recital
+    ear: Ear
+    position: int
+    then: Callable[[Recitation | None], None]
+
+
+class Feed:
+    """During a recital, audio moves in fixed pieces, so that it ends at the same sample however the bytes came."""
+
+    def __init__(self) -> None:
+        self._decoder, self._framer = Decoder(PCM), Framer()
+        self._waiting = bytearray()
+        self._spans: list[bytes] = []
+        self._reciting: list[_Reciting] = []
+        self._over: deque[_Reciting] = deque()
+        self.closed = False
+
+    def add(self, data: bytes, format: Format) -> None:
+        if format is not self._decoder.format and format != self._decoder.format:
+            self._take(self._decoder.decode(b"", last=True))
+            self._decoder = Decoder(format)
+        self._take(self._decoder.decode(data))
+
+    def close(self) -> None:
+        self._take(self._decoder.decode(b"", last=True))
+        self.closed = True
+
+    def recite(self, owner: Any, recital: Recital, ear: Ear, then: Callable[[Recitation | None], None]) -> None:
+        """Speech that has yet to fill a block is dropped, so that none from before counts toward the recital."""
+        self._spans.clear()
+        self._reciting.append(_Reciting(owner, recital, ear, ear.position, then))
+
+    def stop_reciting(self, owner: Any) -> None:
+        """End the owner's recital, if it has one, on what was said so far."""
+        self._end([reciting for reciting in self._reciting if reciting.owner is owner])
+
+    def block(self) -> list[bytes]:
+        """The spans of the next block, if there is one."""
+        last = self._over or (self.closed and not self._waiting)
+        if len(self._spans) < (_SHORTEST_BLOCK if last else BLOCK):
+            return []
+        block, self._spans = self._spans[:BLOCK], self._spans[BLOCK:]
+        return block
+
+    def advance(self) -> bool:
+        """Once `block` gives no more: do the next thing for the recitals, if there is any."""
+        if self._over:
+            over = self._over.popleft()
+            over.then(over.recital.recitation())
+        elif self._waiting and (len(self._waiting) >= _PIECE or self.closed or not self._reciting):
+            size = _PIECE if self._reciting else len(self._waiting)
+            piece = bytes(self._waiting[:size])
+            del self._waiting[:size]
+            self._spans += self._framer.spans(piece)
+            samples = np.frombuffer(piece, np.int16)
+            self._end([r for r in self._reciting if r.recital.hear(samples, r.ear.position > r.position)])
+        elif self.closed and self._reciting:
+            self._end(self._reciting)
+        else:
+            return False
+        return True
+
+    def _take(self, pcm: bytes) -> None:
+        if self._reciting:
+            self._waiting += pcm
+        else:
+            self._spans += self._framer.spans(pcm)
+
+    def _end(self, over: list[_Reciting]) -> None:
+        self._over += over
+        self._reciting = [reciting for reciting in self._reciting if reciting not in over]

@@ -1,0 +1,159 @@
+"""From recordings of digits to a model's `digits` part, and its fusion with the voice network."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsv.audio import RATE
+from streamsv.audio.stream import to_int16
+from streamsv.engine.engine import Engine
+from streamsv.engine.playback import listen
+from streamsv.errors import InputError
+from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
+from streamsv.models.bundle import Bundle
+from streamsv.training.augment import Telephones, at_speed
+from streamsv.training.corpus import MAX_KEPT_ASIDE, read_recordings, shuffled
+from streamsv.training.examples import SPEEDS
+from streamsv.training.lists import Entry
+from streamsv.training.progress import track
+from streamsv.training.sites import MIN_SPEAKERS, Sites
+from streamsv.training.thresholds import fit_thresholds, fit_weights
+from streamsv.training.words import Utterance, refined, train_words
+from streamsv.verify.calibration import RATES, Fusion, terms
+from streamsv.verify.digits import Digits
+from streamsv.verify.evidence import Evidence
+from streamsv.verify.model import Model
+from streamsv.verify.recited import MIN_SECONDS
+from streamsv.verify.scoring import Policy
+from streamsv.verify.text import DIGITS, digits_of, words_of
+
+_SHORTEST = 4  # digits in a string; shorter recordings of one speaker are joined
+_FEWEST_SAYINGS = 5  # of each digit
+_TRAINING_SECONDS = 7000  # with the simulated copies; more adds little to so few states
+_CALLS = 12  # for each speaker kept aside
+_PRIOR = Fusion(np.array([0.8, 2, 0, 0, 0]), np.full(len(RATES), 1e6))
+
+
+class Spoken(NamedTuple):
+    samples: np.ndarray
+    words: list[str]
+
+
+@dataclass(frozen=True)
+class Design:
+    lpcc: bool = False
+    n_cepstra: int = 16
+    states_per_phoneme: int = 3
+    n_centres: int = 3
+    flooring: float | None = None
+    """Eq. 2's factor, for the paper's enrolment; None for MAP adaptation."""
+
+    @property
+    def front_end(self) -> FrontEnd:
+        return FrontEnd(np.array(self.lpcc), np.array(self.n_cepstra))
+
+
+def read_strings(entries: Sequence[Entry]) -> dict[str, list[Spoken]]:
+    """Each speaker's digits. Rows with no text are left out."""
+    if not (entries := [entry for entry in entries if entry.text]):
+        raise InputError("training digits needs a `text` column, with the digits that each recording holds")
+    strings: dict[str, list[Spoken]] = defaultdict(list)
+    for entry, recording in zip(entries, read_recordings(entries), strict=True):
+        own, new = strings[entry.speaker], Spoken(recording.samples, words_of(entry.text))
+        if own and len(own[-1].words) < _SHORTEST and len(new.words) < _SHORTEST:
+            earlier = own.pop()
+            new = Spoken(np.concatenate([earlier.samples, new.samples]), earlier.words + new.words)
+        own.append(new)
+    return strings
+
+
+def _on_the_line(samples: np.ndarray, telephones: Telephones, rng: np.random.Generator) -> np.ndarray:
+    """With a pause at each end, from which silence is learnt."""
+    return telephones.call(np.pad(samples, rng.integers(400, 4000, 2).tolist()), rng)
+
+
+def utterances(
+    strings: Sequence[Spoken], front_end: FrontEnd, telephones: Telephones, seconds: float
+) -> list[Utterance]:
+    """Each string at another speed, then through simulated telephones as often as `seconds` allow, 4 times at most."""
+    rng, found = np.random.default_rng(0), []
+    strings = [string for string in strings if len(string.samples) > RATE / 10 * len(string.words)]
+    n_copies = min(seconds * RATE / max(sum(len(string.samples) for string in strings), 1), 5)
+    for string in track(strings, "Features"):
+        for copy in range(int(n_copies + rng.random())):
+            sound = at_speed(string.samples.astype(np.float32), rng.choice(SPEEDS))
+            statics = front_end.statics(_on_the_line(sound, telephones, rng) if copy else to_int16(sound))
+            found.append(Utterance(with_deltas(statics, speech_mean(statics)), string.words))
+    return found
+
+
+def train_digits(taught: Sequence[Utterance], design: Design) -> Digits:
+    sayings = Counter(word for utterance in taught for word in utterance.text)
+    if rare := [digit for digit in DIGITS if sayings[digit] < 5 * _FEWEST_SAYINGS]:
+        raise InputError(f"too few speakers say {', '.join(rare)}; each digit needs {_FEWEST_SAYINGS} sayings or more")
+    world = train_words(taught, design.states_per_phoneme, design.n_centres)
+    floor = np.zeros(0) if design.flooring is None else design.flooring * overall_variance(taught)
+    return Digits(design.front_end, world, floor.astype(np.float32))
+
+
+def overall_variance(taught: Sequence[Utterance]) -> np.ndarray:
+    return np.concatenate([utterance.frames[::10] for utterance in taught]).var(0)
+
+
+def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[Spoken]], telephones: Telephones) -> Fusion:
+    """Each speaker enrols with one to four strings from their first half, and calls with the second."""
+    rng, engine = np.random.default_rng(0), Engine(Model(bundle.replacing(opinion=None)), Policy())
+
+    def hear(string: Spoken) -> Evidence:
+        text = digits_of(" ".join(string.words))
+        return listen(engine, [_on_the_line(string.samples, telephones, rng).tobytes()], text)
+
+    enrolments, calls = {}, []
+    for n, (speaker, own) in enumerate(strings.items()):
+        half = (len(own) + 1) // 2
+        enrolments[speaker] = [hear(own[at]) for at in rng.permutation(half)[: 4 - n % 4].tolist()]
+        calls += [(speaker, own[at]) for at in np.resize(half + rng.permutation(len(own) - half), _CALLS).tolist()]
+    sites = Sites(
+        engine,
+        {name: heard for name, heard in enrolments.items() if any(e.recitations[0] and e.handset for e in heard)},
+    )
+    for call, (caller, string) in enumerate(track(calls, "Calibrating digits")):
+        if (recitation := (heard := hear(string)).recitations[0]) and heard.speech_seconds >= MIN_SECONDS:
+            for scorer, claimed in sites.claims(caller):
+                leads = scorer.digit_scorer.leads(claimed.names, claimed.digits, recitation)
+                sites.note(
+                    call, caller, claimed, scorer.network_ratios(claimed, heard.pooled), leads, heard.speech_seconds
+                )
+    looks, (network, leads, seconds) = sites.looks()
+    x = np.c_[network, terms(leads, seconds)]
+    weights = fit_weights(x, looks.target, _PRIOR.weights, len(strings))
+    return Fusion(weights, fit_thresholds(x @ weights, looks, one_look=True)[0])
+
+
+def with_digits(
+    base: Bundle, strings: Mapping[str, Sequence[Spoken]], design: Design, telephones: Telephones
+) -> Bundle:
+    """The fusion is fitted on speakers kept aside. After that the words learn from them too."""
+    talkative = sorted((s for s in strings if len(strings[s]) > 1), key=lambda s: (len(strings[s]) < 4, shuffled(s)))
+    if len(talkative) < MIN_SPEAKERS or len(strings) < MIN_SPEAKERS + 2:
+        raise InputError(
+            f"training digits needs {MIN_SPEAKERS + 2} speakers, {MIN_SPEAKERS} of them with two strings or more; "
+            f"the list has {len(strings)} and {len(talkative)}"
+        )
+    aside = talkative[: min(max(len(talkative) // 5, MIN_SPEAKERS), MAX_KEPT_ASIDE)]
+    taught, later = (
+        utterances(
+            [string for speaker in group for string in strings[speaker]],
+            design.front_end,
+            telephones,
+            _TRAINING_SECONDS * sum(len(strings[s]) for s in group) / sum(map(len, strings.values())),
+        )
+        for group in ([speaker for speaker in strings if speaker not in aside], aside)
+    )
+    digits = train_digits(taught, design)
+    fusion = _fusion(base.replacing(digits=digits, digit_fusion=_PRIOR), {s: strings[s] for s in aside}, telephones)
+    known = [utterance for utterance in taught + later if set(utterance.text) <= set(digits.world.names.tolist())]
+    return base.replacing(digits=replace(digits, world=refined(digits.world, known, 3)), digit_fusion=fusion)

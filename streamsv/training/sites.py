@@ -1,0 +1,49 @@
+"""Speakers kept aside, as two make-believe sites: each is its own cohort, and the other's impostors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from streamsv.engine.engine import Engine
+from streamsv.errors import InputError
+from streamsv.training.corpus import shuffled
+from streamsv.training.thresholds import Looks
+from streamsv.verify.cohort import SITE_VOICES
+from streamsv.verify.enrolment import voiceprint_of
+from streamsv.verify.evidence import Evidence
+from streamsv.verify.scoring import Claimed, Scorer
+
+MIN_SPEAKERS = 4
+
+
+class Sites:
+    def __init__(self, engine: Engine, enrolments: Mapping[str, Sequence[Evidence]]) -> None:
+        prints = {name: p for name, heard in enrolments.items() if (p := voiceprint_of(engine.model, heard))}
+        names = sorted(prints, key=shuffled)[: 2 * SITE_VOICES]
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._sites: list[tuple[Scorer, Claimed]] = []
+        self._rows: list[Sequence[np.ndarray]] = []
+        for members in (names[::2], names[1::2]) if len(names) >= MIN_SPEAKERS else ():
+            site = {name: prints[name] for name in members}
+            scorer = Scorer(engine.model, engine.policy, site)
+            self._sites.append((scorer, scorer.claimed(site)))
+
+    def claims(self, caller: str) -> Iterator[tuple[Scorer, Claimed]]:
+        """At their own site a caller claims to be themselves, and at the other to be everyone."""
+        for scorer, claimed in self._sites if caller in self._numbers else ():
+            own = np.flatnonzero(claimed.names == caller)
+            yield scorer, claimed.take(own) if len(own) else claimed
+
+    def note(self, call: int, caller: str, claimed: Claimed, *columns: np.ndarray | float) -> None:
+        """Keep one look's values for each claim."""
+        claims = [self._numbers[name] for name in claimed.names]
+        self._rows.append(np.broadcast_arrays(call, self._numbers[caller], claims, *columns))
+
+    def looks(self) -> tuple[Looks, list[np.ndarray]]:
+        """All that was noted."""
+        if (n_callers := len({int(row[1][0]) for row in self._rows})) < MIN_SPEAKERS:
+            raise InputError(
+                f"calibration needs {MIN_SPEAKERS} speakers with speech to enrol and to call; {n_callers} have it"
+            )
+        call, caller, claim, *columns = (np.concatenate(column) for column in zip(*self._rows, strict=True))
+        return Looks(call, caller, claim), columns

@@ -1,0 +1,31 @@
+"""Scoring recited digits against voiceprints, and against the site's other voices."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamsv.verify.calibration import Fusion
+from streamsv.verify.cohort import dots, nearest_mean, site_trust
+from streamsv.verify.digits import Digits, Recitation
+
+
+class DigitScorer:
+    """`site` holds the digit statistics of each enrolled voice that has some."""
+
+    def __init__(self, digits: Digits, fusion: Fusion, site: Mapping[str, np.ndarray]) -> None:
+        self.digits, self.fusion, self.trust = digits, fusion, site_trust(len(site))
+        self._places = {name: place for place, name in enumerate(site)}
+        self._site = np.array([digits.speaker(statistics) for statistics in site.values()])
+
+    def leads(self, names: np.ndarray, enrolled: np.ndarray, recitation: Recitation) -> np.ndarray:
+        """The likelihood ratio for each frame, less that of the site's nearest voices; NaN for one with no digits."""
+        per_frame = recitation.statistics.ravel() / recitation.statistics[:, 0].sum()
+        scores = np.array([np.nan if e is None else dots(self.digits.speaker(e)[None], per_frame)[0] for e in enrolled])
+        if self.trust:
+            places = np.array([self._places.get(name, -1) for name in names])
+            scores -= self.trust * nearest_mean(dots(self._site, per_frame), places)
+        return scores
+
+    def ratios(self, network_ratios: np.ndarray, leads: np.ndarray, seconds: float) -> np.ndarray:
+        """Callers who share an accent may all beat the world's digits, so with no site voices a lead counts half."""
+        return self.fusion.ratios(network_ratios, np.minimum(leads, (1 + self.trust) / 2 * leads), seconds)

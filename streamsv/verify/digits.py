@@ -1,0 +1,106 @@
+"""The CAVE system: the world's digits, a speaker's version of them, and the likelihood ratio between the two."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
+from streamsv.models.gmm import Gmm
+from streamsv.models.hmm import Search, Words
+from streamsv.verify.text import DIGITS, OH
+
+MARGIN = 50.0
+"""Nats by which the text may be less likely than the likeliest digits, by the speaker's own, and count as said."""
+WORLD_MARGIN = 4 * MARGIN
+"""The same by the world's digits, which fit any one speaker less well."""
+
+_RELEVANCE = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recitation:
+    """Speech aligned to the digits that it should be."""
+
+    text: str
+    frames: np.ndarray
+    shortfall: float
+    """`Search.shortfall`, by the world's digits."""
+    statistics: np.ndarray
+    """A row for each Gaussian: its share of the frames, and their weighted moments. Silence has none. They add."""
+
+
+def fits_its_text(recitation: Recitation | None) -> bool:
+    return recitation is not None and recitation.shortfall < WORLD_MARGIN
+
+
+@dataclass(frozen=True, eq=False)
+class Digits:
+    """A model's `digits` part."""
+
+    front_end: FrontEnd
+    world: Words
+    floor: np.ndarray
+    """Eq. 2's least variance for each feature, where a speaker's Gaussians are estimated afresh as in the paper.
+    Empty where their means are MAP-adapted instead."""
+
+    @cached_property
+    def _gaussians(self) -> Gmm:
+        gmm = self.world.states
+        return Gmm(gmm.weights.ravel(), *(array.reshape(gmm.weights.size, -1) for array in (gmm.means, gmm.variances)))
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[int]]:
+        names = [name.replace(OH, "0") for name in self.world.names.tolist()]
+        return {digit: [word for word, name in enumerate(names) if name == digit] for digit in DIGITS}
+
+    def search(self, text: str, words: Words | None = None) -> Search:
+        return Search(words or self.world, [self._spellings[digit] for digit in text])
+
+    def recitation(self, text: str, statics: np.ndarray) -> Recitation | None:
+        """Forced alignment. None if the frames are too few for the text."""
+        search = self.search(text)
+        if not len(statics) or (states := search.align(frames := with_deltas(statics, speech_mean(statics)))) is None:
+            return None
+        spoken, width = self.world.spoken[states], frames.shape[1]
+
+        def moments() -> np.ndarray:
+            return self.world.moments(frames[spoken], states[spoken]).reshape(-1, 1 + 2 * width)
+
+        frames += self._gaussians.recentre(moments(), statics.shape[1])  # so that CMS does not depend on the digits
+        return Recitation(text, frames, search.shortfall, moments()[:, : 1 + width + len(self.floor)].copy())
+
+    def speaker(self, statistics: np.ndarray) -> np.ndarray:
+        """Its dot product with a recitation's statistics is the log-likelihood ratio of eq. 3."""
+        world = self._gaussians
+        if not len(self.floor):
+            return world.speaker(statistics, _RELEVANCE).ravel()
+        theirs, (means, variances) = np.maximum(world.variances, self.floor), self._estimated(statistics)
+        constant = (np.log(theirs / variances) + world.means**2 / theirs - means**2 / variances).sum(1) / 2
+        slopes = means / variances - world.means / theirs, (1 / theirs - 1 / variances) / 2
+        return np.column_stack([constant, *slopes]).astype(np.float32).ravel()
+
+    def was_said(self, recitation: Recitation, enrolled: np.ndarray) -> bool:
+        """Judged by the speaker's own digits."""
+        states = self.world.states
+        means = states.means + self._gaussians.map_shift(enrolled, _RELEVANCE).reshape(states.means.shape)
+        search = self.search(recitation.text, replace(self.world, states=replace(states, means=means)))
+        search.advance(recitation.frames)
+        return search.shortfall < MARGIN
+
+    def missing(self, statistics: np.ndarray | None) -> str:
+        """The digits that a speaker has yet to enrol."""
+        heard = np.zeros(len(self.world.names)) if statistics is None else self._frames_by_word(statistics)
+        return "".join(digit for digit, words in self._spellings.items() if not heard[words].any())
+
+    def _frames_by_word(self, statistics: np.ndarray) -> np.ndarray:
+        return np.bincount(self.world.word_of_state, statistics[:, 0].reshape(self.world.states.weights.shape).sum(1))
+
+    def _estimated(self, statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Floored maximum-likelihood Gaussians. The world's stand in for a word with fewer frames than Gaussians."""
+        world, n_centres, counts = self._gaussians, self.world.states.weights.shape[1], statistics[:, :1]
+        trainable = self._frames_by_word(statistics) >= n_centres * self.world.lengths
+        own = trainable[self.world.word_of_state].repeat(n_centres)[:, None] & (counts >= 1)
+        means, squares = np.hsplit(statistics[:, 1:] / np.maximum(counts, 1), 2)
+        variances = np.where(own, squares - means**2, world.variances)
+        return np.where(own, means, world.means), np.maximum(variances, self.floor)

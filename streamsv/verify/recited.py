@@ -1,0 +1,45 @@
+"""The decision rule for digits: the caller must say the text, and be the voice."""
+
+import numpy as np
+
+from streamsv.verify.digits import Recitation, fits_its_text
+from streamsv.verify.evidence import Evidence
+from streamsv.verify.outcomes import Decision, Reason
+from streamsv.verify.scoring import Claimed, Scorer
+from streamsv.verify.trial import Trial, Verdicts
+
+MIN_SECONDS = 0.8
+
+
+class RecitedTrial(Trial):
+    """It has one look, when the recital is over, at only the speech since the claim. The watch follows as usual."""
+
+    def __init__(self, scorer: Scorer, claimed: Claimed, evidence: Evidence, attempt: int = 0) -> None:
+        super().__init__(scorer, claimed, evidence, attempt)
+        self._window.clear()
+        self._late, self._final = False, True
+
+    def start(self) -> Verdicts:
+        lacking = np.array([digits is None for digits in self._claimed.digits])
+        return self._settle(
+            lacking, Decision.NOT_ENROLLED, Reason.NO_DIGITS, None, "the speaker has enrolled no digits"
+        )
+
+    def judge(self, recitation: Recitation | None) -> Verdicts:
+        scorer, claimed, digits = self._scorer, self._claimed, self._scorer.digit_scorer
+        if recitation is None or self._seconds() < MIN_SECONDS:
+            yield from self._settle(
+                self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, "no digits were heard in time"
+            )
+            return
+        leads = digits.leads(claimed.names, claimed.digits, recitation)
+        self.ratios = ratios = digits.ratios(scorer.network_ratios(claimed, self._speech()), leads, self._seconds())
+        said = np.full(len(claimed), fits_its_text(recitation))  # for another voice, this only chooses the reason
+        for row in np.flatnonzero(self._pending & (ratios >= 0)):
+            said[row] = digits.digits.was_said(recitation, claimed.digits[row])
+        yield from self._settle(self._pending & ~said, Decision.REJECT, Reason.WRONG_DIGITS, ratios)
+        yield from self._accept(ratios >= max(scorer.digit_threshold(self._share), 0), ratios)
+        yield from self._refuse(ratios)
+
+    def _look(self, final: bool) -> Verdicts:
+        return iter(())

@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamsv.engine.enrolling import MAX_PROMPTS, Enrolling
+from streamsv.engine.events import Decided, EnrolmentHeard, Prompted
+from streamsv.engine.playback import play, settle
+from streamsv.verify.enrolment import Known
+from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.text import PROMPT_DIGITS
+from tests.speech import as_pcm, digits, speech, verdicts
+
+TEXT = "47190263"
+TIME = np.arange(2400) / 8000
+KEYPAD = as_pcm(np.sin(2 * np.pi * 770 * TIME) + np.sin(2 * np.pi * 1336 * TIME))
+COUGH = as_pcm(np.random.default_rng(0).standard_normal(len(TIME)) * np.exp(-15 * TIME))
+
+
+def pause(seconds):
+    return np.zeros(int(8000 * seconds), np.int16)
+
+
+@pytest.fixture
+def outcome(engine, scorer, voiceprints):
+    def of(*pieces, claimed="linda", text=TEXT):
+        return [(v.decision, v.reason) for v in verdicts(engine, scorer, voiceprints[claimed], *pieces, text=text)]
+
+    return of
+
+
+@pytest.fixture
+def challenged(engine, scorer, voiceprints):
+    def start(*earlier):
+        call = engine.open()
+        for piece in earlier:
+            call.feed(piece.tobytes())
+        call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}), text=TEXT, prompt=True)
+        return call
+
+    return start
+
+
+def decided(events):
+    return [event.verdict.decision for event in events if isinstance(event, Decided)]
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [digits("linda", TEXT)],
+        [speech("linda", "fluent")],
+        [pause(4), digits("linda", TEXT)],
+        [digits("linda", TEXT[:7]), pause(1), digits("linda", TEXT[7:])],
+    ],
+    ids=["one by one", "fluently, with oh", "after a wait", "hesitating"],
+)
+def test_the_right_voice_and_digits_pass(outcome, pieces):
+    assert outcome(*pieces) == [("accept", "voice_match")]
+
+
+def test_most_prompts_are_passed_and_none_is_misheard(outcome):
+    texts = [
+        "".join(map(str, row)) for row in np.random.default_rng(0).integers(1, 10, (60, PROMPT_DIGITS)).cumsum(1) % 10
+    ]
+    reasons = [outcome(digits("linda", text), text=text)[0][1] for text in texts]
+    assert set(reasons) <= {"voice_match", "uncertain"}
+    assert reasons.count("voice_match") >= 0.85 * len(texts)
+
+
+@pytest.mark.parametrize(
+    "said", ["58201374", "47190253", "4719263", "4719026", "471890263", "471902638", "0123456789" * 2]
+)
+def test_the_right_voice_with_other_digits_fails(outcome, said):
+    assert outcome(digits("linda", said)) == [("reject", "wrong_digits")]
+
+
+def test_a_recording_of_the_customer_talking_fails(outcome):
+    assert outcome(speech("linda")) == [("reject", "wrong_digits")]
+
+
+def test_another_voice_with_the_right_digits_fails_for_its_voice(outcome):
+    assert outcome(digits("john", TEXT)) == [("reject", "voice_mismatch")]
+
+
+@pytest.mark.parametrize("noise", [KEYPAD, COUGH], ids=["keypad", "cough"])
+def test_a_noise_in_the_middle_ends_in_a_decision_and_is_no_digit(outcome, noise):
+    ((_, reason),) = outcome(digits("linda", TEXT[:4]), noise, digits("linda", TEXT[4:]))
+    assert reason in ("voice_match", "uncertain", "wrong_digits")
+    assert outcome(digits("linda", TEXT[:4]), noise, digits("linda", TEXT[5:])) == [("reject", "wrong_digits")]
+
+
+def test_a_customer_with_no_digits_is_told_apart(outcome):
+    assert outcome(digits("john", TEXT), claimed="john") == [("not_enrolled", "no_digits")]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "decision"),
+    [
+        ([digits("linda", TEXT)], "accept"),
+        ([digits("linda", "4719"), pause(3)], "reject"),
+        ([pause(23)], "not_enough_speech"),
+    ],
+)
+def test_it_ends_by_itself_while_the_call_goes_on(engine, challenged, pieces, decision):
+    call = challenged()
+    call.feed(np.concatenate(pieces).tobytes())
+    events = settle(engine)
+    assert (events[0], decided(events)) == (Prompted(None, TEXT), [decision])
+
+
+def test_only_speech_after_the_prompt_counts(engine, challenged):
+    assert decided(play(engine, challenged(digits("linda", TEXT)), [pause(2).tobytes()])) == ["not_enough_speech"]
+    assert decided(play(engine, challenged(speech("linda")), [digits("john", TEXT).tobytes()])) == ["reject"]
+
+
+def test_the_watch_follows_a_passed_challenge(outcome):
+    assert [decision for decision, _ in outcome(digits("linda", TEXT), speech("john"))] == ["accept", "revoked"]
+    assert [decision for decision, _ in outcome(digits("linda", TEXT), speech("linda"))] == ["accept"]
+
+
+@settings(max_examples=8)
+@given(st.integers(101, 30_000))
+def test_chunking_changes_nothing(engine, challenged, size):
+    audio = np.concatenate([digits("linda", TEXT), speech("john")]).tobytes()
+    pieces = [audio[at : at + size] for at in range(0, len(audio), size)]
+    assert play(engine, challenged(), pieces) == play(engine, challenged(), [audio])
+
+
+def prompted_enrolment(engine, scorer, known, read):
+    """`read` gives the speech for a prompt. Returns the enrolment and the digits wanted."""
+    call, wanted = engine.open(), []
+
+    def draw(missing):
+        wanted.append(missing)
+        return (missing + "13579024")[:PROMPT_DIGITS]
+
+    call.enrol(Enrolling(None, "linda", scorer, known, draw=draw))
+    while events := settle(engine):
+        for event in events:
+            if isinstance(event, EnrolmentHeard):
+                return event.enrolment, wanted
+            if isinstance(event, Prompted):
+                call.feed(read(event.digits).tobytes())
+    raise AssertionError("the enrolment neither ended nor prompted")
+
+
+def test_digits_can_be_enrolled_over_several_calls(model, engine, scorer):
+    call, audio = engine.open(), [digits("linda", "01234567", "enrol").tobytes(), speech("linda").tobytes()]
+    call.enrol(Enrolling(None, "linda", scorer, None, text="01234567"))
+    (first,) = [e for e in play(engine, call, audio) if isinstance(e, EnrolmentHeard)]
+    known = Known(Scorer(model, Policy(0.03), {}), first.enrolment.voiceprint)
+    second, wanted = prompted_enrolment(engine, scorer, known, lambda text: digits("linda", text, "enrol"))
+    assert wanted[:2] == ["89", ""]
+    assert model.digits.missing(second.voiceprint.digits) == ""
+
+
+def test_misread_prompts_enrol_nothing_and_do_not_go_on_for_ever(engine, scorer):
+    enrolment, wanted = prompted_enrolment(engine, scorer, None, lambda _: np.r_[digits("linda", "98989898"), pause(3)])
+    assert (enrolment.voiceprint, enrolment.verdict.reason, len(wanted)) == (None, "wrong_digits", MAX_PROMPTS)
