@@ -1,4 +1,4 @@
-"""Rebuild the shipped model from the public training speech. It takes about an hour and a half on two cores.
+"""Rebuild the shipped model from the public training speech. It takes about 90 minutes on two cores.
 
 usage: python tools/build_model.py OUT [--shared ../shared]      (needs the `train` extra)
 
@@ -8,6 +8,7 @@ Stopped at any point, it resumes from its checkpoints. To ship the result, make 
 import argparse
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from simulated import Simulator, add_shared_option
 
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
+from streamsv.handset.selector import Handsets
 from streamsv.models.bundle import Bundle, require_vacant
 from streamsv.training.calibration import uncalibrated
 from streamsv.training.corpus import Labelled, Voice, read_voices, shuffled
@@ -28,6 +30,7 @@ ENCODER_MINUTES = 75
 GATE_MINUTES = 10
 HANDSET_SPEAKERS = 150
 HANDSET_SECONDS = 14
+MISFIT_LIMIT = 0.6  # studio speech through the seen handsets passes this on 96 % of calls
 
 
 def through_seen_handsets(voices: Sequence[Voice], simulator: Simulator) -> list[Labelled]:
@@ -42,6 +45,14 @@ def through_seen_handsets(voices: Sequence[Voice], simulator: Simulator) -> list
     ]
 
 
+def tightened(bundle: Bundle) -> Bundle:
+    """Each reader's own microphone lies under the simulated handset, so the fitted limit on misfit is too wide."""
+    handsets, scale = bundle.part("handsets", Handsets), MISFIT_LIMIT**-0.5
+    return bundle.replacing(
+        handsets=replace(handsets, whitener=scale * handsets.whitener, nearness=scale * handsets.nearness)
+    )
+
+
 def english_digits(shared: Path) -> dict[str, list[Spoken]]:
     lists = (read_list(shared / f"data/{name}.tsv", digits=True) for name in ("train", "studio"))
     return read_strings([entry for entries in lists for entry in entries])
@@ -54,7 +65,7 @@ def build(voices: Sequence[Voice], shared: Path, checkpoints: Path) -> Bundle:
     bundle = Bundle({}).replacing(gate=gate, calibration=uncalibrated())
     bundle = with_encoder(bundle, speech, ENCODER_MINUTES, checkpoints / "encoder.pt")
     bundle = with_handsets(bundle, through_seen_handsets([v for v in voices if v not in aside], Simulator(shared)))
-    bundle, promise = calibrated_on(bundle, aside, speech.telephones)
+    bundle, promise = calibrated_on(tightened(bundle), aside, speech.telephones)
     logging.info("%s", promise)
     return with_digits(bundle, english_digits(shared), Design(), speech.telephones)
 

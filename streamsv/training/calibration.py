@@ -19,13 +19,15 @@ from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scores
 from streamsv.verify.trial import LOOKS, MIN_SECONDS, OPINION_LOOK
 
+_CAUTION = 1.5  # with less, a population unlike the model's cohort let in over twice the promised rate
+
 
 def uncalibrated() -> Calibration:
     """A starting point that accepts nobody."""
     rows = len(COMPENSATIONS), 1
     thresholds = np.full((len(APPROACHES), len(RATES)), 1e6)
     return Calibration(
-        np.eye(4)[0], np.tile(np.eye(4)[0], rows), np.tile(np.eye(3)[0], rows), thresholds, np.array(1.0)
+        np.eye(4)[0], np.tile(np.eye(4)[0], rows), np.tile(np.eye(3)[0], rows), thresholds, np.array(_CAUTION)
     )
 
 
@@ -93,6 +95,15 @@ def _by_compensation(x: np.ndarray, looks: _Looks, priors: np.ndarray) -> tuple[
     return weights, (x * weights[compensation]).sum(1)
 
 
+def _fused(network: np.ndarray, looks: _Looks, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Calibration.fusion`, and the ratios that it gives. The network has one weight, whatever the handset."""
+    chosen = np.eye(len(prior))[looks.scores.compensation]
+    x = np.c_[network, chosen * looks.scores.gmm_lead[:, None], chosen]
+    weights = fit_weights(x, looks.target, np.r_[prior[0, 0], prior[:, 1], prior[:, 2]], len(set(looks.caller)))
+    weights[1 : 1 + len(prior)] = weights[1 : 1 + len(prior)].clip(0)  # a better match must never lower the score
+    return np.c_[np.full(len(prior), weights[0]), weights[1:].reshape(2, -1).T], x @ weights
+
+
 def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool = False) -> tuple[Bundle, Promise]:
     """Refit the fused system and any second opinion. With `keep_network` only the fusion with the GMMs changes, and
     no threshold falls."""
@@ -100,7 +111,7 @@ def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool =
     old, looks, row = model.calibration, _rehearse(model, Approach.FUSED, rehearsal), APPROACHES.index(Approach.FUSED)
     x = terms(looks.scores.network, looks.scores.seconds)
     network = old.network if keep_network else fit_weights(x, looks.target, old.network, len(set(looks.caller)))
-    fusion, ratios = _by_compensation(np.c_[x @ network, looks.scores.gmm_lead, np.ones(len(x))], looks, old.fusion)
+    fusion, ratios = _fused(x @ network, looks, old.fusion)
     thresholds = old.thresholds.copy()
     thresholds[row], promise = fit_thresholds(ratios, looks, rehearsal.confidence)
     if keep_network:

@@ -24,7 +24,7 @@ from streamsv.verify.cohort import unit
 from streamsv.verify.opinion import Opinion
 
 MIN_VOICES = 5 * MIN_SPEAKERS
-_COHORT = 800
+_COHORT = 1200
 _CALLS = 6  # for each speaker kept aside
 _BACK_END_BLOCKS = 6
 _SHRINKAGE = 0.3
@@ -34,35 +34,42 @@ def _longest(speech: VoicePairs) -> list[int]:
     return sorted(range(len(speech.voices)), key=lambda voice: -len(speech.voices[voice]))[:_COHORT]
 
 
-def _back_end(pairs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From embeddings of two calls of each voice: their centre, a whitener against what differs, and a cohort."""
-    if len(pairs) < MIN_VOICES - MIN_SPEAKERS:
+def _back_end(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From embeddings of a few calls of each voice: their centre, a matrix to follow it, and a cohort.
+
+    The matrix whitens what differs between calls. It then evens out the voices' own spread a little, as the widest
+    directions mostly tell corpora apart.
+    """
+    if len(groups) < MIN_VOICES - MIN_SPEAKERS:
         raise InputError("there is too little speech in the recordings")
-    voices = np.array(pairs, float)
-    centre, (variances, axes) = voices.mean((0, 1)), linalg.eigh(np.cov((voices[:, 0] - voices[:, 1]).T))
+    calls = np.array(groups, float)
+    centre, voices = calls.mean((0, 1)), calls.mean(1)
+    variances, axes = linalg.eigh(np.cov(np.concatenate(calls - voices[:, None]).T))
     whitener = axes / np.sqrt(variances / variances.mean() + _SHRINKAGE)
-    return centre, whitener, unit((voices[:_COHORT].mean(1) - centre) @ whitener)
+    variances, axes = linalg.eigh(np.cov((voices @ whitener).T))
+    whitener = whitener @ axes / (variances / variances.mean() + 0.05) ** 0.25
+    return centre, whitener, unit((voices - centre) @ whitener)
 
 
 def with_back_end(encoder: Network, speech: VoicePairs) -> tuple[Network, np.ndarray]:
     """The encoder with a back end folded into its last layer, and its cohort."""
-    rng, pairs = np.random.default_rng(0), []
-    for voice in track(_longest(speech) * 3, "Back end"):
-        crops = [speech.crop(voice, 1, _BACK_END_BLOCKS, rng) for _ in range(2)]
-        if len(pooled := [encoder.pool(crop, encoder.no_history()) for crop in crops if crop is not None]) == 2:
-            pairs.append(encoder.project(np.stack(pooled)))
-    (centre, whitener, cohort), out = _back_end(pairs), encoder.out.astype(float)
+    rng, groups = np.random.default_rng(0), []
+    for voice in track(_longest(speech), "Back end"):
+        crops = [speech.crop(voice, 1, _BACK_END_BLOCKS, rng) for _ in range(4)]
+        if len(pooled := [encoder.pool(crop, encoder.no_history()) for crop in crops if crop is not None]) == 4:
+            groups.append(encoder.project(np.stack(pooled)))
+    (centre, whitener, cohort), out = _back_end(groups), encoder.out.astype(float)
     out[-1] -= centre
     return replace(encoder, out=(out @ whitener).astype(np.float32)), cohort.astype(np.float16)
 
 
 def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
     """`base` with a large network and its back end, still to be calibrated."""
-    network, rng, pairs = LargeNetwork(onnx), np.random.default_rng(0), []
+    network, rng, groups = LargeNetwork(onnx), np.random.default_rng(0), []
     for voice in track(_longest(speech), "Back end"):
         calls = (speech.telephones.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
-        pairs.append(unit(np.stack([network.embed(call) for call in calls])))
-    centre, whitener, cohort = (array.astype(np.float32) for array in _back_end(pairs))
+        groups.append(unit(np.stack([network.embed(call) for call in calls])))
+    centre, whitener, cohort = (array.astype(np.float32) for array in _back_end(groups))
     opinion = Opinion(centre, whitener, cohort, Fusion(np.array([0.5, 0.5, 0, 0, 0]), np.full(len(RATES), 1e6)))
     return base.replacing(large_network=onnx, opinion=opinion)
 

@@ -8,9 +8,9 @@ from numba import njit
 SITE_VOICES = 256
 """The cohort takes in this many of a site's enrolled voices: the latest."""
 
-_NEAREST = 15  # one in this many of a cohort counts as near
+_NEAREST_GENERAL, _NEAREST_OF_SITE = 50, 15  # one in this many counts as near
 _HALF_TRUST = 6  # site voices that show half of how alike its callers are
-_HALF_DETAIL = 15  # and half of how near they lie to any one voice
+_HALF_DETAIL = 20  # and half of how near they lie to any one voice
 _SPREAD = 0.075  # of impostors' cosines, roughly; scaling by each voice's own made populations differ more
 
 
@@ -81,8 +81,8 @@ class Cohort:
         return normalised(dots(voices, caller), levels, self.levels(caller, places))
 
     def _general_level(self, voice: np.ndarray) -> float:
-        count = max(len(self._general) // _NEAREST, 1)
+        count = max(len(self._general) // _NEAREST_GENERAL, 1)
         return float(np.partition(dots(self._general, voice), -count)[-count:].sum()) / count
 
     def _site_level(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return nearest_mean(dots(self._site, voice), places, _NEAREST)
+        return nearest_mean(dots(self._site, voice), places, _NEAREST_OF_SITE)

@@ -151,6 +151,11 @@ class Scorer:
         weights = calibration.fusion[scores.compensation].T
         return weights[0] * self._calibrated(scores.network, scores.seconds) + weights[1] * scores.gmm_lead + weights[2]
 
+    def late_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+        """On the scale of `ratios`, for a claim so late that the GMMs' sums hold speech from before its own."""
+        slope, _, offset = self.model.calibration.fusion[_CMS]
+        return slope * self.network_ratios(claimed, pooled) + offset
+
     def second_scores(self, claimed: Claimed, heard: np.ndarray | None) -> np.ndarray:
         """The large network's normalised scores for the caller's embedding; NaN where either side has none."""
         if self._second is None or heard is None:

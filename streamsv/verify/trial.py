@@ -117,7 +117,7 @@ class Trial:
         if self._whole_call:
             ratios = scorer.ratios(scorer.scores(claimed, self._speech(), evidence.mixtures, evidence.handset))
         else:
-            ratios = scorer.network_ratios(claimed, self._speech())
+            ratios = scorer.late_ratios(claimed, self._speech())
         self.ratios, self._final = ratios, final
         yield from self._accept(ratios >= self._thresholds, ratios)
         due = final or (self._n_blocks >= OPINION_LOOK and not self._asked)
