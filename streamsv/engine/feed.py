@@ -15,7 +15,7 @@ from streamsv.verify.digits import Recitation
 
 PCM = Format()
 _SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the gate to judge
-_PIECE = BLOCK * STEP  # bytes that a recital takes at a time: half a block
+_PIECE = 2 * BLOCK * STEP  # bytes that a recital takes at a time
 
 
 @dataclass(frozen=True, eq=False)

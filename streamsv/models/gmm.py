@@ -70,11 +70,11 @@ def _best_densities(x: np.ndarray, packed: np.ndarray, n_mixtures: int, n_centre
     for start in range(0, len(x), 48):
         for t, joint in enumerate(affine(_with_squares(x[start : start + 48]), packed)):
             row = best[start + t]
-            for m in range(n_mixtures):
-                row[m] = joint[m * n_centres]
-            for c in range(1, n_centres):
+            row[:] = -1e30
+            for c in range(n_centres):
+                centres = joint[c * n_mixtures :]
                 for m in range(n_mixtures):
-                    row[m] = max(row[m], joint[m * n_centres + c])
+                    row[m] = max(row[m], centres[m])
     return best
 
 
@@ -123,6 +123,10 @@ class Gmm:
         constants = np.log(self.weights.ravel()) - (np.log(2 * np.pi * variances) + means**2 / variances).sum(1) / 2
         return pack(np.hstack([means / variances, -0.5 / variances]).T, constants)
 
+    @cached_property
+    def _packed_by_centre(self) -> np.ndarray:
+        return Gmm(*(array.swapaxes(0, 1) for array in (self.weights, self.means, self.variances)))._packed
+
     def log_likelihoods(self, x: np.ndarray) -> np.ndarray:
         """For each mixture, the sum of log p(frame) over float32 frames (n_frames, n_features)."""
         n_centres = self.weights.shape[-1]
@@ -130,7 +134,7 @@ class Gmm:
 
     def best_densities(self, x: np.ndarray) -> np.ndarray:
         """For a stack: each mixture's best centre's weighted log density, as (n_frames, n_mixtures)."""
-        return _best_densities(x, self._packed, *self.weights.shape)
+        return _best_densities(x, self._packed_by_centre, *self.weights.shape)
 
     def no_statistics(self) -> np.ndarray:
         return np.zeros((len(self.weights), 1 + self.means.shape[1]), np.float32)
@@ -162,7 +166,10 @@ class Gmm:
         The result's dot product with a call's statistics is log p(call | speaker) - log p(call | this mixture), with
         each frame shared among the centres as this mixture shares it. So a call is summed up before anyone is claimed.
         """
-        shift = self.map_shift(statistics, relevance)
+        return self.shifted(self.map_shift(statistics, relevance))
+
+    def shifted(self, shift: np.ndarray) -> np.ndarray:
+        """`speaker`, for means moved by `shift`."""
         slope = shift / self.variances
         constant = -(slope * (self.means + shift / 2)).sum(-1, keepdims=True)
         return np.concatenate([constant, slope], -1).astype(np.float32)

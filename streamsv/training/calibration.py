@@ -19,7 +19,8 @@ from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scores
 from streamsv.verify.trial import LOOKS, MIN_SECONDS, OPINION_LOOK
 
-_CAUTION = 1.5  # with less, a population unlike the model's cohort let in over twice the promised rate
+_FLATTERY = 0.4  # of its fitted weight, our network deserves this beside a large one on calls unlike its training
+_CAUTION = 2.0  # with less, a population unlike the model's cohort let in over twice the promised rate
 
 
 def uncalibrated() -> Calibration:
@@ -37,8 +38,13 @@ class Rehearsal:
 
     enrolments: Mapping[str, np.ndarray]
     calls: Sequence[tuple[str, np.ndarray]]
-    confidence: float = 0.9
-    """That a threshold is high enough, given the luck of who these speakers are."""
+    simulated: bool = False
+    """The calls come from the corpora and the simulated telephones that our own network was trained on."""
+
+    @property
+    def confidence(self) -> float:
+        """That a threshold is high enough. Mixed corpora need no margin: they give more confusions than one site."""
+        return 0.5 if self.simulated else 0.9
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,11 @@ def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool =
     if model.opinion:
         x, asked = np.c_[ratios, terms(looks.second, looks.scores.seconds)], ~np.isnan(looks.second)
         weights = fit_weights(x[asked], looks.target[asked], model.opinion.fusion.weights, len(set(looks.caller)))
+        if rehearsal.simulated:
+            weights[0] *= _FLATTERY
+            combined = np.c_[x @ weights, np.ones(len(x))][asked]
+            scale, offset = fit_weights(combined, looks.target[asked], np.array([1.0, 0]), len(set(looks.caller)))
+            weights = scale * weights + offset * np.eye(len(weights))[-1]
         second_thresholds, promise = fit_thresholds(np.where(asked, x @ weights, -1e6), looks, rehearsal.confidence)
         bundle = bundle.replacing(opinion=replace(model.opinion, fusion=Fusion(weights, second_thresholds)))
     return bundle.replacing(calibration=replace(old, network=network, fusion=fusion, thresholds=thresholds)), promise

@@ -1,7 +1,7 @@
 """From recordings of digits to a model's `digits` part, and its fusion with the voice network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from streamsv.training.sites import MIN_SPEAKERS, Sites
 from streamsv.training.thresholds import fit_thresholds, fit_weights
 from streamsv.training.words import Utterance, refined, train_words
 from streamsv.verify.calibration import RATES, Fusion, terms
+from streamsv.verify.cohort import unit
 from streamsv.verify.digits import Digits
 from streamsv.verify.evidence import Evidence
 from streamsv.verify.model import Model
@@ -33,6 +34,7 @@ from streamsv.verify.text import DIGITS, digits_of, words_of
 _SHORTEST = 4  # digits in a string; shorter recordings of one speaker are joined
 _FEWEST_SAYINGS = 5  # of each digit
 _TRAINING_SECONDS = 7000  # with the simulated copies; more adds little to so few states
+_NUISANCE_RANK, _NUISANCE_CALLS, _NUISANCE_STRINGS = 24, 800, 40
 _CALLS = 12  # for each speaker kept aside
 _PRIOR = Fusion(np.array([0.8, 2, 0, 0, 0]), np.full(len(RATES), 1e6))
 
@@ -96,7 +98,23 @@ def train_digits(taught: Sequence[Utterance], design: Design) -> Digits:
         raise InputError(f"too few speakers say {', '.join(rare)}; each digit needs {_FEWEST_SAYINGS} sayings or more")
     world = train_words(taught, design.states_per_phoneme, design.n_centres)
     floor = np.zeros(0) if design.flooring is None else design.flooring * overall_variance(taught)
-    return Digits(design.front_end, world, floor.astype(np.float32))
+    return Digits(design.front_end, world, floor.astype(np.float32), np.zeros((0, world.states.means.size)))
+
+
+def with_nuisance(digits: Digits, strings: Iterable[Sequence[Spoken]], telephones: Telephones) -> Digits:
+    """From each speaker's strings, as recorded and through simulated telephones."""
+    rng = np.random.default_rng(0)
+    differences: list[np.ndarray] = []
+    for own in sorted(strings, key=len, reverse=True):
+        if len(differences) < _NUISANCE_CALLS:
+            chosen = [own[at] for at in rng.permutation(len(own))[:_NUISANCE_STRINGS].tolist()]
+            calls = [(x, s.words) for s in chosen for x in (s.samples, _on_the_line(s.samples, telephones, rng))]
+            heard = (digits.recitation(digits_of("".join(words)), digits.front_end.statics(x)) for x, words in calls)
+            if shifts := [digits.shift(recitation.statistics) for recitation in heard if recitation]:
+                differences += list(shifts - np.mean(shifts, 0))
+    rows = np.array(differences)
+    axes = np.linalg.eigh(rows @ rows.T)[1][:, -min(_NUISANCE_RANK, len(rows) // 8 + 1) :]
+    return replace(digits, nuisance=unit(axes.T @ rows).astype(np.float16))
 
 
 def overall_variance(taught: Sequence[Utterance]) -> np.ndarray:
@@ -153,7 +171,8 @@ def with_digits(
         )
         for group in ([speaker for speaker in strings if speaker not in aside], aside)
     )
-    digits = train_digits(taught, design)
+    digits = with_nuisance(train_digits(taught, design), (strings[s] for s in strings if s not in aside), telephones)
     fusion = _fusion(base.replacing(digits=digits, digit_fusion=_PRIOR), {s: strings[s] for s in aside}, telephones)
     known = [utterance for utterance in taught + later if set(utterance.text) <= set(digits.world.names.tolist())]
-    return base.replacing(digits=replace(digits, world=refined(digits.world, known, 3)), digit_fusion=fusion)
+    digits = with_nuisance(replace(digits, world=refined(digits.world, known, 3)), strings.values(), telephones)
+    return base.replacing(digits=digits, digit_fusion=fusion)

@@ -83,7 +83,7 @@ def simulated_calls(voices: Sequence[Voice], telephones: Telephones) -> Rehearsa
         for _ in range(_CALLS):
             rest = np.roll(voice.samples[cut:], rng.integers(len(voice.samples) - cut))
             calls.append((voice.name, telephones.call(rest[: 25 * RATE], rng)))
-    return Rehearsal(enrolments, calls, confidence=0.5)  # mixed corpora already give more confusions than one site
+    return Rehearsal(enrolments, calls, simulated=True)
 
 
 def split_voices(voices: Sequence[Voice], noises: Sequence[np.ndarray]) -> tuple[VoicePairs, list[Voice]]:

@@ -8,6 +8,7 @@ import numpy as np
 from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
 from streamsv.models.gmm import Gmm
 from streamsv.models.hmm import Search, Words
+from streamsv.verify.cohort import dots
 from streamsv.verify.text import DIGITS, OH
 
 MARGIN = 50.0
@@ -15,7 +16,7 @@ MARGIN = 50.0
 WORLD_MARGIN = 4 * MARGIN
 """The same by the world's digits, which fit any one speaker less well."""
 
-_RELEVANCE = 8
+_RELEVANCE, _TEXT_RELEVANCE = 4, 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,12 @@ class Digits:
     floor: np.ndarray
     """Eq. 2's least variance for each feature, where a speaker's Gaussians are estimated afresh as in the paper.
     Empty where their means are MAP-adapted instead."""
+    nuisance: np.ndarray
+    """Orthonormal rows: how `shift` differs most between calls of one voice. MAP adaptation leaves those ways out."""
+
+    @cached_property
+    def _nuisance(self) -> np.ndarray:
+        return self.nuisance.astype(np.float32)
 
     @cached_property
     def _gaussians(self) -> Gmm:
@@ -70,11 +77,17 @@ class Digits:
         frames += self._gaussians.recentre(moments(), statics.shape[1])  # so that CMS does not depend on the digits
         return Recitation(text, frames, search.shortfall, moments()[:, : 1 + width + len(self.floor)].copy())
 
+    def shift(self, statistics: np.ndarray) -> np.ndarray:
+        """How MAP adaptation moves all the means, in deviations, as one vector."""
+        return (self._gaussians.map_shift(statistics, _RELEVANCE) / np.sqrt(self._gaussians.variances)).ravel()
+
     def speaker(self, statistics: np.ndarray) -> np.ndarray:
         """Its dot product with a recitation's statistics is the log-likelihood ratio of eq. 3."""
         world = self._gaussians
         if not len(self.floor):
-            return world.speaker(statistics, _RELEVANCE).ravel()
+            shift = self.shift(statistics)
+            shift -= np.einsum("k,kn", dots(self._nuisance, shift), self._nuisance)
+            return world.shifted(shift.reshape(world.means.shape) * np.sqrt(world.variances)).ravel()
         theirs, (means, variances) = np.maximum(world.variances, self.floor), self._estimated(statistics)
         constant = (np.log(theirs / variances) + world.means**2 / theirs - means**2 / variances).sum(1) / 2
         slopes = means / variances - world.means / theirs, (1 / theirs - 1 / variances) / 2
@@ -83,7 +96,7 @@ class Digits:
     def was_said(self, recitation: Recitation, enrolled: np.ndarray) -> bool:
         """Judged by the speaker's own digits."""
         states = self.world.states
-        means = states.means + self._gaussians.map_shift(enrolled, _RELEVANCE).reshape(states.means.shape)
+        means = states.means + self._gaussians.map_shift(enrolled, _TEXT_RELEVANCE).reshape(states.means.shape)
         search = self.search(recitation.text, replace(self.world, states=replace(states, means=means)))
         search.advance(recitation.frames)
         return search.shortfall < MARGIN

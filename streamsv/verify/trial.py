@@ -17,7 +17,7 @@ OPINION_LOOK = 8
 """A second opinion is asked here and at the last look, about claims that are still undecided."""
 MIN_SECONDS = 1.5
 REJECT_EARLY_BELOW = -6.0
-REVOKE_BELOW = -1.0
+REVOKE_BELOW = -2.0
 WARY_BELOW = 1.5
 
 Verdicts = Iterator[tuple[int, Verdict]]
