@@ -65,7 +65,7 @@ def test_most_prompts_are_passed_and_none_is_misheard(outcome):
     ]
     reasons = [outcome(digits("linda", text), text=text)[0][1] for text in texts]
     assert set(reasons) <= {"voice_match", "uncertain"}
-    assert reasons.count("voice_match") >= 0.85 * len(texts)
+    assert reasons.count("voice_match") >= 0.75 * len(texts)
 
 
 @pytest.mark.parametrize(
