@@ -56,7 +56,8 @@ def unity(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> float:
         if evidence.steps > evidence.pooled[0]:
             blocks = np.stack([block.pooled for block in evidence.latest][-2 * PASSAGE :])
             passages += list(scorer.model.embed(blocks.reshape(2, PASSAGE, -1).sum(1)))
-    if len(passages) < 4:
+    recited = any(evidence.recitations for evidence in heard)
+    if len(passages) < (7 if recited else 4):  # a few passages of digits divide by which digits they hold
         return np.inf
     voices = np.array(passages)
     centred = voices - voices.mean(0)

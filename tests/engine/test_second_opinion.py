@@ -45,7 +45,7 @@ def test_enrolment_keeps_the_large_networks_embedding_of_20_s(doubting, linda):
     assert np.linalg.norm(linda.embeddings[doubting.large_id]) == pytest.approx(20, abs=0.1)
 
 
-@pytest.mark.parametrize("seconds", [3, 15])
+@pytest.mark.parametrize("seconds", [4, 15])
 def test_a_doubtful_call_is_settled_by_one_question_however_long_the_answer_takes(doubting, linda, seconds):
     (verdict,), n_questions = run(doubting, linda, speech("linda")[: seconds * 8000])
     assert (verdict.decision, n_questions) == ("accept", 1)

@@ -118,7 +118,7 @@ def test_enrolment_prompts_until_every_digit_is_covered(serve, bus):
         if bus.events(line.id, "decision"):
             break
         said.append(bus.events(line.id, "prompt")[-1]["digits"])
-        line.say(digits("linda", said[-1], "enrol"))
+        line.say(digits("linda", said[-1], "enrol")).say(np.zeros(24_000))
     line.hang_up()
     assert bus.decisions(line.id) == ["enrolled"]
     assert set("".join(said)) == set("0123456789")
