@@ -1,6 +1,6 @@
 """Rerun the CAVE paper's four studies on the `digits` benchmark, with its HMM system alone, and plot them.
 
-usage: python tools/cave.py [--plot docs/cave.png]      (about three minutes)
+usage: python tools/cave.py [--plot docs/cave.png]      (about a minute)
 
 Figures are the paper's measure, the mean per-speaker EER in percent.
 """
