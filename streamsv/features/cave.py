@@ -8,7 +8,7 @@ from numba import njit
 from scipy.fft import rfft
 
 from streamsv.features.framing import HOP
-from streamsv.features.spectrum import mel_filters, power_of
+from streamsv.features.spectrum import cosine_transform, mel_filters, power_of
 from streamsv.matmul import affine, pack
 
 WINDOW = 205
@@ -103,8 +103,7 @@ class FrontEnd:
 
     @cached_property
     def _dct(self) -> np.ndarray:
-        angles = np.pi * np.outer(np.arange(_N_FILTERS) + 0.5, np.arange(1, self.n_cepstra + 1)) / _N_FILTERS
-        return pack(np.cos(angles) / _N_FILTERS**0.5)
+        return cosine_transform(_N_FILTERS, int(self.n_cepstra))
 
     def statics(self, samples: np.ndarray) -> np.ndarray:
         """Log energy and cepstra of each whole frame, HOP apart. The first sample only serves pre-emphasis."""

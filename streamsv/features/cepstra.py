@@ -3,15 +3,15 @@
 import numpy as np
 from numba import njit
 
-from streamsv.features.spectrum import N_BANDS, PITCH
-from streamsv.matmul import affine, pack
+from streamsv.features.spectrum import N_BANDS, PITCH, cosine_transform
+from streamsv.matmul import affine
 
 N_CEPSTRA = 20
 """Coefficients 1 to 20. The zeroth is the level, which says nothing of voice or handset."""
 N_FEATURES = 2 * N_CEPSTRA
 
 _REACH = 2  # frames on each side of a delta
-_DCT = pack(np.cos(np.pi * np.outer(np.arange(N_BANDS) + 0.5, np.arange(1, N_CEPSTRA + 1)) / N_BANDS) / N_BANDS**0.5)
+_DCT = cosine_transform(N_BANDS, N_CEPSTRA)
 
 
 @njit(cache=True)

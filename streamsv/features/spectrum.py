@@ -40,6 +40,13 @@ def mel_filters(n_bands: int, lowest: float, highest: float) -> np.ndarray:
     return _triangles(mel(np.fft.rfftfreq(FRAME, 1 / RATE)), np.linspace(first, last, n_bands + 2))
 
 
+def cosine_transform(n_bands: int, n_cepstra: int) -> np.ndarray:
+    """From log bands to cepstra 1 to `n_cepstra`, packed for `affine`."""
+    return pack(
+        np.cos(np.pi * np.outer(np.arange(n_bands) + 0.5, np.arange(1, n_cepstra + 1)) / n_bands) / n_bands**0.5
+    )
+
+
 def _harmonic_combs() -> np.ndarray:
     """For each candidate pitch, a cosine that peaks on its harmonics and fades with frequency, as in SWIPE."""
     hertz = np.arange(_PITCH_TOP_BIN)[:, None] * RATE / _PITCH_FFT

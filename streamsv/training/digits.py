@@ -15,14 +15,14 @@ from streamsv.errors import InputError
 from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
 from streamsv.models.bundle import Bundle
 from streamsv.training.augment import Telephones, at_speed
-from streamsv.training.corpus import MAX_KEPT_ASIDE, read_recordings, shuffled
+from streamsv.training.corpus import read_recordings, shuffled
 from streamsv.training.examples import SPEEDS
 from streamsv.training.lists import Entry
 from streamsv.training.progress import track
-from streamsv.training.sites import MIN_SPEAKERS, Sites
+from streamsv.training.sites import MIN_SPEAKERS, Sites, to_keep_aside
 from streamsv.training.thresholds import fit_thresholds, fit_weights
 from streamsv.training.words import Utterance, refined, train_words
-from streamsv.verify.calibration import RATES, Fusion, terms
+from streamsv.verify.calibration import Fusion, terms
 from streamsv.verify.cohort import unit
 from streamsv.verify.digits import Digits
 from streamsv.verify.evidence import Evidence
@@ -36,7 +36,7 @@ _FEWEST_SAYINGS = 5  # of each digit
 _TRAINING_SECONDS = 7000  # with the simulated copies; more adds little to so few states
 _NUISANCE_RANK, _NUISANCE_CALLS, _NUISANCE_STRINGS = 24, 800, 40
 _CALLS = 12  # for each speaker kept aside
-_PRIOR = Fusion(np.array([0.8, 2, 0, 0, 0]), np.full(len(RATES), 1e6))
+_PRIOR = Fusion.unfitted(0.8, 2)
 
 
 class Spoken(NamedTuple):
@@ -161,7 +161,7 @@ def with_digits(
             f"training digits needs {MIN_SPEAKERS + 2} speakers, {MIN_SPEAKERS} of them with two strings or more; "
             f"the list has {len(strings)} and {len(talkative)}"
         )
-    aside = talkative[: min(max(len(talkative) // 5, MIN_SPEAKERS), MAX_KEPT_ASIDE)]
+    aside = to_keep_aside(talkative)
     taught, later = (
         utterances(
             [string for speaker in group for string in strings[speaker]],

@@ -61,7 +61,7 @@ def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry
         evidence = call.evidence
         if evidence.steps > evidence.pooled[0]:  # the live call was only sampled, but the score is of all of it
             evidence = listen(engine, recording.pieces())
-        if claimed and evidence.handset:
+        if claimed and evidence.handset and len(recited) < len(rows):  # digits give their own score
             scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
             own, heard = scorer.ratios(scores), with_embedding(model, evidence).embeddings.get(model.large_id)
             fused = scorer.second_ratios(claimed, own, heard, evidence.speech_seconds)

@@ -10,10 +10,10 @@ from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
 from streamsv.models.network import Network
 from streamsv.training.calibration import Rehearsal, calibrate_default, calibrate_paper
-from streamsv.training.corpus import MAX_KEPT_ASIDE, Labelled, shuffled
+from streamsv.training.corpus import Labelled, shuffled
 from streamsv.training.handsets import Heard, find_classes, speech_frames, train_handsets
 from streamsv.training.progress import track
-from streamsv.training.sites import MIN_SPEAKERS
+from streamsv.training.sites import MIN_SPEAKERS, to_keep_aside
 from streamsv.training.thresholds import Promise
 
 MAX_CALLS = 12
@@ -62,7 +62,7 @@ def with_handsets(
         raise InputError("there is no speech in the recordings")
     names = [h.handset for _, h in spoken] if recordings[0].handset else find_classes([h for _, h in spoken], n_classes)
     spoken = [(replace(r, handset=n), replace(h, handset=n)) for (r, h), n in zip(spoken, names, strict=True)]
-    aside = set(speakers[: min(max(len(speakers) // 5, MIN_SPEAKERS), MAX_KEPT_ASIDE)])
+    aside = set(to_keep_aside(speakers))
     handsets, backgrounds = train_handsets([h for _, h in spoken if h.speaker not in aside], reference, first_order)
     if phi is not None:
         handsets = replace(handsets, phi=np.array(phi))

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamsv.engine.engine import Engine
 from streamsv.errors import InputError
-from streamsv.training.corpus import shuffled
+from streamsv.training.corpus import MAX_KEPT_ASIDE, shuffled
 from streamsv.training.thresholds import Looks
 from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import voiceprint_of
@@ -14,6 +14,11 @@ from streamsv.verify.evidence import Evidence
 from streamsv.verify.scoring import Claimed, Scorer
 
 MIN_SPEAKERS = 4
+
+
+def to_keep_aside(speakers: Sequence[str]) -> Sequence[str]:
+    """The first fifth, within the limits that calibration has."""
+    return speakers[: min(max(len(speakers) // 5, MIN_SPEAKERS), MAX_KEPT_ASIDE)]
 
 
 class Sites:

@@ -19,7 +19,7 @@ from streamsv.training.examples import VoicePairs
 from streamsv.training.progress import track
 from streamsv.training.sites import MIN_SPEAKERS
 from streamsv.training.thresholds import Promise
-from streamsv.verify.calibration import RATES, Fusion
+from streamsv.verify.calibration import Fusion
 from streamsv.verify.cohort import unit
 from streamsv.verify.opinion import Opinion
 
@@ -70,7 +70,7 @@ def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
         calls = (speech.telephones.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
         groups.append(unit(np.stack([network.embed(call) for call in calls])))
     centre, whitener, cohort = (array.astype(np.float32) for array in _back_end(groups))
-    opinion = Opinion(centre, whitener, cohort, Fusion(np.array([0.5, 0.5, 0, 0, 0]), np.full(len(RATES), 1e6)))
+    opinion = Opinion(centre, whitener, cohort, Fusion.unfitted(0.5, 0.5))
     return base.replacing(large_network=onnx, opinion=opinion)
 
 

@@ -1,6 +1,7 @@
 """From raw scores to log-likelihood ratios, and from a false-accept rate to a threshold on them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class Fusion:
     """(5,): of that ratio, then of `terms` of the further score."""
     thresholds: np.ndarray
     """For each of RATES."""
+
+    @classmethod
+    def unfitted(cls, earlier: float, further: float) -> Self:
+        """A starting point with these two weights, which accepts nobody."""
+        return cls(np.array([earlier, further, 0, 0, 0]), np.full(len(RATES), 1e6))
 
     def ratios(self, earlier: np.ndarray, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
         return self.weights[0] * earlier + (terms(scores, seconds) * self.weights[1:]).sum(-1)

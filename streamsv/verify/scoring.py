@@ -11,7 +11,6 @@ from typing import Self
 import numpy as np
 
 from streamsv.errors import InputError
-from streamsv.features.framing import STEP_SECONDS
 from streamsv.handset.compensation import Approach, Compensation, compensation_for
 from streamsv.handset.selector import Handset, same_handset
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, terms, threshold_at
@@ -19,7 +18,7 @@ from streamsv.verify.cohort import Cohort, dots, nearest_mean, normalised
 from streamsv.verify.digit_scoring import DigitScorer
 from streamsv.verify.model import Model
 from streamsv.verify.opinion import OpinionScorer
-from streamsv.verify.voiceprint import Voiceprint
+from streamsv.verify.voiceprint import Voiceprint, seconds_of
 
 _CMS = COMPENSATIONS.index(Compensation.CMS)
 
@@ -141,7 +140,7 @@ class Scorer:
                 if trust := self.cohort.trust:
                     site = dots(self._site_cms if cms else self._site_plain, per_frame)
                     lead[rows] = trust * (gmm - nearest_mean(site, claimed.places))[rows]
-        return Scores(_seconds(pooled), self._network_score(claimed, pooled), gmm, lead, compensation)
+        return Scores(seconds_of(pooled), self._network_score(claimed, pooled), gmm, lead, compensation)
 
     def ratios(self, scores: Scores) -> np.ndarray:
         """Calibrated log-likelihood ratios."""
@@ -169,7 +168,7 @@ class Scorer:
 
     def network_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """By the network alone, for a stretch that is not the whole call."""
-        return self._calibrated(self._network_score(claimed, pooled), _seconds(pooled))
+        return self._calibrated(self._network_score(claimed, pooled), seconds_of(pooled))
 
     def likeness(self, voices: np.ndarray, seconds: float, places: np.ndarray) -> np.ndarray:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
@@ -193,7 +192,3 @@ class Scorer:
             np.stack([backgrounds.plain.speaker(p.mixtures[0]).ravel() for p in prints]),
             np.stack([backgrounds.cms.speaker(p.mixtures[1]).ravel() for p in prints]),
         )
-
-
-def _seconds(pooled: np.ndarray) -> float:
-    return float(pooled[0]) * STEP_SECONDS

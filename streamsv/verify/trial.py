@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsv.features.framing import STEP_SECONDS
 from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Block, Evidence, speech_of
 from streamsv.verify.opinion import SHARE
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Claimed, Scorer
+from streamsv.verify.voiceprint import seconds_of
 
 LOOKS = (3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 26, 31, ATTENTION)
 """Counts of blocks. A threshold is fitted to the highest score at any of them, so the promise covers them all."""
@@ -105,7 +105,7 @@ class Trial:
         return sum((block.pooled for block in self._window), self._earlier)
 
     def _seconds(self) -> float:
-        return float(self._speech()[0]) * STEP_SECONDS
+        return seconds_of(self._speech())
 
     def _recent(self, n_blocks: int) -> np.ndarray:
         return np.add.reduce([block.pooled for block in list(self._window)[-n_blocks:]])
@@ -143,7 +143,7 @@ class Trial:
             return
         scorer, window = self._scorer, self._recent(WINDOW)
         voices = scorer.model.embed(np.stack([self._earlier, window]))
-        to_earlier = scorer.likeness(voices, float(window[0]) * STEP_SECONDS, self._claimed.places)
+        to_earlier = scorer.likeness(voices, seconds_of(window), self._claimed.places)
         ratios = (scorer.network_ratios(self._claimed, window) + to_earlier) / 2
         self.wary = bool((ratios[self._accepted] < WARY_BELOW).any())
         yield from self._settle(

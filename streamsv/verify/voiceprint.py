@@ -26,6 +26,11 @@ def checked_text(text: str, what: str = "speaker") -> str:
     return text
 
 
+def seconds_of(pooled: np.ndarray) -> float:
+    """How much speech the encoder's pooled statistics hold."""
+    return float(pooled[0]) * STEP_SECONDS
+
+
 def total(statistics: Iterable[np.ndarray | None]) -> np.ndarray | None:
     """Of those that there are."""
     present = [array for array in statistics if array is not None]
@@ -71,7 +76,7 @@ class Voiceprint:
 
     @property
     def speech_seconds(self) -> float:
-        return float(self.pooled[0]) * STEP_SECONDS
+        return seconds_of(self.pooled)
 
     def __add__(self, other: Self) -> Self:
         signatures = np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:]
