@@ -24,6 +24,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     topic_prefix: str = "streamsv/v1"
     source: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = ("audiosocket=127.0.0.1:9092",)
     allow: tuple[str, ...] = ()
+    options: dict[str, dict[str, Any]] = {}
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
     http: str | None = None
     max_calls: Annotated[int, msgspec.Meta(ge=1)] = 1500
     idle_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
@@ -33,12 +36,17 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 _LISTS = ("source", "allow")
 
 
+def items_of(value: Any) -> Any:
+    """A list may be given as one text, with commas or spaces."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def _from_file(file: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the settings in {file}: {error}") from error
-    for name in ("data", "model"):
+    for name in ("data", "model", "tls_certificate", "tls_key"):
         if isinstance(values.get(name), str):
             values[name] = file.parent / Path(values[name]).expanduser()
     return values
@@ -51,10 +59,19 @@ def load_settings(config: Path | None = None, **given: Any) -> Settings:
     for name in Settings.__struct_fields__:
         if text := os.environ.get(f"STREAMSV_{name.upper()}"):
             values[name] = text
-        if name in _LISTS and isinstance(values.get(name), str):
-            values[name] = values[name].replace(",", " ").split()
+        if name in _LISTS and name in values:
+            values[name] = items_of(values[name])
     values |= {name: value for name, value in given.items() if value not in (None, [])}
     try:
         return msgspec.convert(values, Settings, strict=False, dec_hook=lambda _, path: Path(path).expanduser())
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting: {error}") from error
+
+
+def options_of(settings: Settings, source: str) -> dict[str, Any]:
+    """Its `[options.NAME]` table, under any STREAMSV_NAME_* variables."""
+    prefix = f"STREAMSV_{source.upper().replace('-', '_')}_"
+    variables = {
+        name.removeprefix(prefix).lower(): text for name, text in os.environ.items() if name.startswith(prefix)
+    }
+    return settings.options.get(source, {}) | {name: text for name, text in variables.items() if text}

@@ -1,15 +1,16 @@
 import os
-import shutil
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen, warm_up
+from streamsv.store.speakers import Store
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
-from tests.peers import Mosquitto
+from tests.peers import Mosquitto, Service, Subscriber
 from tests.speech import VOICES, digits, speech
 
 settings.register_profile(
@@ -66,10 +67,31 @@ def voiceprints(model):
 
 @pytest.fixture
 def mosquitto(tmp_path):
-    program = shutil.which("mosquitto", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
-    if not program:
-        pytest.skip("needs Mosquitto")
-    broker = Mosquitto(program, tmp_path)
+    broker = Mosquitto(tmp_path)
     broker.start()
     yield broker
     broker.stop()
+
+
+@pytest.fixture
+def bus(mosquitto):
+    with closing(Subscriber(mosquitto.port)) as subscriber:
+        yield subscriber
+
+
+@pytest.fixture
+def serve(tmp_path, mosquitto, model, voiceprints):
+    """Starts services on a store that holds Linda and Cori. None may log a traceback."""
+    with closing(Store(tmp_path / "data")) as store:
+        for name in ("linda", "cori"):
+            store.save(name, voiceprints[name], model.bundle, None)
+    started = []
+
+    def start(*options):
+        started.append(Service(tmp_path, "--mqtt", mosquitto.url, *options))
+        return started[-1]
+
+    yield start
+    for service in started:
+        service.stop()
+    assert not [log for service in started if "Traceback" in (log := service.log.read_text())]

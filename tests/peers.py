@@ -1,13 +1,20 @@
 """What a service talks to in the tests, all on loopback: Mosquitto, a subscriber, and a telephone exchange."""
 
 import json
+import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import paho.mqtt.client as mqtt
+import pytest
+
+from tools.platforms import frame
 
 LOOPBACK = "127.0.0.1"
 
@@ -31,16 +38,31 @@ def listening(port):
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
+def program(name):
+    """Skips the test if it is not installed."""
+    folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"needs {name}")
+
+
+def certificate(folder):
+    """Self-signed, for loopback: its file and its key's."""
+    files = folder / "certificate.pem", folder / "key.pem"
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
+    command = [program("openssl"), *options.split(), f"subjectAltName=IP:{LOOPBACK}", "-out", files[0]]
+    subprocess.run([*command, "-keyout", files[1]], check=True, capture_output=True)
+    return files
+
+
 class Mosquitto:
     """Its subscribers' sessions outlive a restart."""
 
-    def __init__(self, program, folder):
+    def __init__(self, folder):
         self.port = free_port()
         self.url = f"mqtt://{LOOPBACK}:{self.port}"
         self.settings = settings = folder / "mosquitto.conf"
         lines = ["user root", "allow_anonymous true", "persistence true", f"persistence_location {folder}/"]
         settings.write_text("\n".join([f"listener {self.port} {LOOPBACK}", *lines, ""]))
-        self._command = [program, "-c", settings]
+        self._command = [program("mosquitto"), "-c", settings]
 
     def start(self):
         self._process = subprocess.Popen(self._command, stderr=subprocess.DEVNULL)
@@ -100,6 +122,8 @@ class Service:
                 [sys.executable, "-m", "streamsv", "serve", *listeners, *options], stderr=log
             )
         self.logged("connected to the broker")
+        found = re.findall(r"(\S+) is listening on [\d.]+:(\d+)", self.log.read_text())
+        self.ports = {name: int(port) for name, port in found}
 
     def logged(self, text):
         eventually(lambda: text in self.log.read_text() or self.process.poll() is not None, text)
@@ -108,10 +132,6 @@ class Service:
     def stop(self):
         self.process.terminate()
         return self.process.wait(60)
-
-
-def frame(kind, payload=b""):
-    return bytes([kind]) + len(payload).to_bytes(2, "big") + payload
 
 
 class Dialler:

@@ -1,38 +1,67 @@
-"""Reading recordings, a piece at a time."""
+"""Reading recordings, a piece at a time: by libsndfile where it knows their length, and otherwise by FFmpeg."""
 
+import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 
-from streamsv.audio.stream import Decoder, Format, to_int16
+from streamsv.audio.samples import PIECE_SECONDS, Narrower
 from streamsv.errors import InputError
 
-_PIECE_SECONDS = 8
-_SAME_CHANNELS = 0.01  # channels that differ by less than this share of their energy are one recording, lossily coded
+_HEADERLESS = {
+    **dict.fromkeys([".ulaw", ".ul", ".mulaw", ".pcmu"], ("ULAW", 8000)),
+    **dict.fromkeys([".alaw", ".al", ".pcma"], ("ALAW", 8000)),
+    **dict.fromkeys([".sln", ".slin"], ("PCM_16", 8000)),
+    **{f".sln{khz}": ("PCM_16", 1000 * khz) for khz in (12, 16, 24, 32, 48, 96, 192)},
+    ".sln44": ("PCM_16", 44_100),
+    ".gsm": ("GSM610", 8000),
+}
+SUFFIXES = {
+    *_HEADERLESS,
+    *(".wav", ".wave", ".wav49", ".rf64", ".w64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac"),
+    *(".webm", ".amr", ".3gp", ".wma", ".aif", ".aiff", ".au", ".caf", ".sph"),
+}
+_CONTAINERS = "mov,aac,mp3,matroska,ogg,flac,wav,w64,amr,asf"  # none that can name other files, as a playlist does
+_PIECE_VALUES = 2**20
+
+
+class _Opened(NamedTuple):
+    rate: int
+    position: int
+    """Of the first piece."""
+    pieces: Iterator[np.ndarray]
+
+
+def _piece_length(rate: int, n_channels: int) -> int:
+    return min(PIECE_SECONDS * rate, _PIECE_VALUES // n_channels)
 
 
 @dataclass(frozen=True)
 class Recording:
-    """A stretch of an audio file, in seconds. `channel` counts from 1."""
+    """A stretch of an audio file, in seconds. `channel` counts from 1. With `data`, `path` only names the file."""
 
     path: Path
     start: float = 0
     end: float | None = None
     channel: int | None = None
+    data: bytes | None = field(default=None, repr=False)
 
     def pieces(self) -> Iterator[bytes]:
         """The audio as 16-bit samples at 8 kHz."""
         try:
-            with self.path.open("rb") as raw:  # for the system's own word on a file that cannot be opened
+            with ExitStack() as stack:
+                raw = stack.enter_context(self.path.open("rb") if self.data is None else io.BytesIO(self.data))
                 if not raw.read(1):
                     raise InputError("the file is empty")
-            if self.path.suffix.lower() == ".raw":
-                raise InputError("it has no header to give its encoding and rate")
-            with soundfile.SoundFile(self.path) as file:
-                yield from self._decode(file)
+                if self.path.suffix.lower() in (".raw", ".pcm"):
+                    raise InputError("it has no header to give its encoding and rate; name it .ulaw, .alaw or .sln")
+                yield from self._stretch(self._by_libsndfile(stack) or _by_ffmpeg(raw, stack))
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from error
         except soundfile.LibsndfileError as error:
@@ -43,29 +72,53 @@ class Recording:
     def samples(self) -> np.ndarray:
         return np.frombuffer(b"".join(self.pieces()), np.int16)
 
-    def _decode(self, file: soundfile.SoundFile) -> Iterator[bytes]:
-        decoder, rate = Decoder(Format("s16le", file.samplerate)), file.samplerate
-        position, start = 0, min(round(self.start * rate), file.frames)
-        end = file.frames if self.end is None else min(round(self.end * rate), file.frames)
-        if start and file.seekable():
-            position = file.seek(start)
-        while position < end:
-            piece = file.read(min(_PIECE_SECONDS * rate, end - position), "float32", always_2d=True)
-            if not len(piece):
+    def _stretch(self, opened: _Opened) -> Iterator[bytes]:
+        narrower, (rate, position, pieces) = Narrower(opened.rate, self.channel), opened
+        start, end = round(self.start * rate), np.inf if self.end is None else round(self.end * rate)
+        for piece in pieces:
+            yield narrower.narrow(piece[max(start - position, 0) : int(min(end - position, len(piece)))])
+            if (position := position + len(piece)) >= end:
                 break
-            mono = self._one_channel(piece)[max(start - position, 0) :]
-            position += len(piece)
-            yield decoder.decode(to_int16(mono * 32768).astype("<i2").tobytes())
-        yield decoder.decode(b"", last=True)
+        yield narrower.rest()
 
-    def _one_channel(self, piece: np.ndarray) -> np.ndarray:
-        n_channels = piece.shape[1]
-        if not np.isfinite(piece).all():
-            raise InputError("some samples are not numbers")
-        if self.channel is not None and not 1 <= self.channel <= n_channels:
-            raise InputError(f"there is no channel {self.channel}; the file has {n_channels}")
-        if self.channel is None and n_channels > 1:
-            difference = np.square(piece - piece[:, :1]).mean()
-            if difference > _SAME_CHANNELS * np.square(piece).mean() + 1e-8:
-                raise InputError(f"its {n_channels} channels differ; say which one is the caller with --channel")
-        return piece[:, (self.channel or 1) - 1]
+    def _by_libsndfile(self, stack: ExitStack) -> _Opened | None:
+        layout: dict[str, Any] = {}
+        if headerless := _HEADERLESS.get(self.path.suffix.lower()):
+            layout = {"format": "RAW", "subtype": headerless[0], "samplerate": headerless[1], "channels": 1}
+            layout["endian"] = "LITTLE" if headerless[0] == "PCM_16" else "FILE"
+        elif self.path.suffix.lower() == ".mp3":
+            return None
+        try:
+            file = stack.enter_context(soundfile.SoundFile(io.BytesIO(self.data) if self.data else self.path, **layout))
+        except soundfile.LibsndfileError:
+            return None
+        if not headerless and (file.format == "MP3" or not 0 < file.frames < 2**62):  # its length is then a guess
+            return None
+        rate, size = file.samplerate, _piece_length(file.samplerate, file.channels)
+        position = file.seek(min(round(self.start * rate), file.frames)) if self.start and file.seekable() else 0
+        end = file.frames if self.end is None else min(round(self.end * rate), file.frames)
+        pieces = (file.read(min(size, end - at), "float32", always_2d=True) for at in range(position, end, size))
+        return _Opened(rate, position, takewhile(len, pieces))
+
+
+def _by_ffmpeg(raw: Any, stack: ExitStack) -> _Opened:
+    import av  # slow to import, and seldom needed
+
+    def decoded() -> Iterator[np.ndarray]:
+        resampler = av.AudioResampler("flt", frame_size=_piece_length(stream.rate, stream.channels))
+        try:
+            for frame in chain(container.decode(stream), [None]):
+                for piece in resampler.resample(frame):
+                    yield piece.to_ndarray().reshape(piece.samples, -1)
+        except (av.FFmpegError, ValueError) as error:
+            raise InputError("the audio is damaged, or changes its format, part of the way through") from error
+
+    raw.seek(0)
+    try:
+        options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+        container = stack.enter_context(av.open(raw, "r", container_options=options, metadata_errors="ignore"))
+    except (av.FFmpegError, OSError) as error:
+        raise InputError("it cannot be read as audio in any known format") from error
+    if len(streams := container.streams.audio) != 1 or not (streams[0].codec_context and streams[0].channels):
+        raise InputError(f"to be read as audio it must have one sound track in a known codec; it has {len(streams)}")
+    return _Opened((stream := streams[0]).rate, 0, decoded())

@@ -10,7 +10,7 @@ from streamsv.audio import RATE, g711
 from streamsv.errors import InputError
 
 Encoding = Literal["s16le", "s16be", "ulaw", "alaw"]
-MAX_RATE = 384_000
+MIN_RATE, MAX_RATE = 4000, 384_000
 
 _TABLES = {"ulaw": g711.MU_LAW, "alaw": g711.A_LAW}
 _LINEAR = {"s16le": "<i2", "s16be": ">i2"}
@@ -26,8 +26,16 @@ class Format:
     def __post_init__(self) -> None:
         if self.encoding not in get_args(Encoding):
             raise InputError(f"the encoding must be one of {', '.join(get_args(Encoding))}, not {self.encoding!r}")
-        if not RATE <= self.rate <= MAX_RATE:
-            raise InputError(f"the sample rate must be from {RATE} to {MAX_RATE} Hz, not {self.rate}")
+        if not MIN_RATE <= self.rate <= MAX_RATE:
+            raise InputError(f"the sample rate must be from {MIN_RATE} to {MAX_RATE} Hz, not {self.rate}")
+
+    @property
+    def width(self) -> int:
+        """Bytes in a sample."""
+        return 1 if self.encoding in _TABLES else 2
+
+    def silence(self, n_samples: int) -> bytes:
+        return {"ulaw": b"\xff", "alaw": b"\xd5"}.get(self.encoding, bytes(2)) * n_samples
 
 
 def to_int16(samples: np.ndarray) -> np.ndarray:

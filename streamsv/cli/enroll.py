@@ -1,24 +1,35 @@
 """`streamsv enroll`"""
 
+import sys
 from itertools import zip_longest
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from streamsv.cli.options import Channel, Config, Data, ModelFolder, Speaker
+from streamsv.cli.options import Channel, Config, Consent, Data, ModelFolder
 from streamsv.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from streamsv.audio.files import Recording
+    from streamsv.service.site import Site
 
 
 def enroll(
-    speaker: Speaker,
-    files: Annotated[list[Path], Argument(help="Recordings of that speaker alone: 20 s of speech or more is best.")],
+    speaker: Annotated[str | None, Argument(help="The speaker's id.")] = None,
+    files: Annotated[
+        list[Path] | None, Argument(help="Recordings of that speaker alone: 20 s of speech or more is best.")
+    ] = None,
     text: Annotated[
         list[str] | None, Option(metavar="DIGITS", help="What each file says, in order. Repeatable.")
     ] = None,
-    consent: Annotated[
-        str | None, Option(metavar="REFERENCE", help="Where the speaker's consent is on record.")
+    everyone: Annotated[
+        Path | None,
+        Option("--list", metavar="LIST", help="Enrol everyone in a table or folder. Exits 1 if anything was left out."),
     ] = None,
+    consent: Consent = None,
     channel: Channel = None,
     data: Data = None,
     model: ModelFolder = None,
@@ -26,38 +37,69 @@ def enroll(
 ) -> None:
     """Make a speaker's voiceprint, or add to it if the speech verifies against it."""
     from streamsv.audio.files import Recording
-    from streamsv.engine.engine import Engine
-    from streamsv.engine.playback import listen
     from streamsv.service.site import open_site
     from streamsv.settings import load_settings
     from streamsv.training.progress import track
-    from streamsv.verify.enrolment import add_to, enrol
-    from streamsv.verify.evidence import Evidence
-    from streamsv.verify.outcomes import Decision, Verdict
-    from streamsv.verify.scoring import Scorer
     from streamsv.verify.text import digits_of
+
+    if (speaker is not None or text) if everyone else not files:
+        raise InputError("give a SPEAKER and one FILE or more, or else --list")
+    if text and files and len(text) != len(files):
+        raise InputError(f"give one --text for each file; there are {len(text)} for {len(files)}")
+    said = list(zip_longest([Recording(file, channel=channel) for file in files or []], map(digits_of, text or [])))
+    with open_site(load_settings(config, data=data, model=model)) as site:
+        if not everyone:
+            _enrol(site, speaker or "", track(said, "Listening"), consent)
+        elif _enrol_everyone(site, everyone, channel, consent):
+            raise Exit(1)
+
+
+def _enrol(
+    site: "Site",
+    speaker: str,
+    said: "Iterable[tuple[Recording, str | None]]",
+    consent: str | None,
+    skip: "Callable[[InputError], None] | None" = None,
+) -> None:
+    from streamsv.verify.outcomes import Decision
     from streamsv.verify.voiceprint import checked_text
 
-    def hear(scorer: Scorer, texts: list[str]) -> list[Evidence]:
-        engine = Engine(scorer.model, scorer.policy)
-        said = track(list(zip_longest(files, texts)), "Listening")
-        return [listen(engine, Recording(file, channel=channel).pieces(), digits) for file, digits in said]
-
-    if text and len(text) != len(files):
-        raise InputError(f"give one --text for each file; there are {len(text)} for {len(files)}")
     speaker, consent = checked_text(speaker), None if consent is None else checked_text(consent, "consent reference")
-    with open_site(load_settings(config, data=data, model=model)) as site:
-        if isinstance(found := site.for_enrolment(speaker, consent), Verdict):
-            raise InputError(f"{speaker} was not enrolled: {found.detail}")
-        (known, revision), heard = found, hear(site.scorer, [digits_of(digits) for digits in text or []])
-        enrolment = enrol(site.scorer, speaker, heard)
-        if known:
-            enrolment = add_to(
-                known, speaker, enrolment, heard if known.scorer is site.scorer else hear(known.scorer, [])
-            )
-        verdict = site.keep(speaker, enrolment, revision, consent)
+    enrolment = site.enrol(speaker, said, consent, skip)
+    verdict, digits = enrolment.verdict, enrolment.voiceprint.digits if enrolment.voiceprint else None
     if verdict.decision is not Decision.ENROLLED:
         raise InputError(f"{speaker} was not enrolled: {verdict.detail}")
-    print(f"enrolled {speaker} with {verdict.speech_seconds:.1f} s of {'further ' if known else ''}speech")
-    if text and enrolment.voiceprint and (missing := site.model.require_digits().missing(enrolment.voiceprint.digits)):
+    print(
+        f"enrolled {speaker} with {verdict.speech_seconds:.1f} s of {'' if verdict.score is None else 'further '}speech"
+    )
+    if digits is not None and (missing := site.model.require_digits().missing(digits)):
         print(f"{len(missing)} of the ten digits have yet to be enrolled")
+
+
+def _enrol_everyone(site: "Site", path: Path, channel: int | None, consent: str | None) -> int:
+    """Returns how many files and speakers were left out. Only a failure of the store stops it."""
+    from streamsv.cli.words import printable
+    from streamsv.store.database import StoreError
+    from streamsv.training.lists import by_speaker, read_list
+    from streamsv.training.progress import track
+    from streamsv.verify.text import digits_of
+
+    n_enrolled = n_skipped = 0
+
+    def skip(error: InputError) -> None:
+        nonlocal n_skipped
+        n_skipped += 1
+        print(f"skipped: {printable(str(error))}", file=sys.stderr)
+
+    speakers = by_speaker(read_list(path, channel, digits=True))
+    for speaker, entries in track(speakers.items(), "Enrolling"):
+        said = dict.fromkeys((entry.recording, digits_of(entry.text) if entry.text else None) for entry in entries)
+        try:
+            _enrol(site, speaker, said, next((entry.consent for entry in entries if entry.consent), consent), skip)
+            n_enrolled += 1
+        except StoreError:
+            raise
+        except InputError as error:
+            skip(error)
+    print(f"enrolled {n_enrolled} of {len(speakers)} speakers")
+    return n_skipped

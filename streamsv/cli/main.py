@@ -7,12 +7,21 @@ from typing import Annotated
 
 import typer
 
-from streamsv.cli import calibrate, demo, enroll, evaluate, serve, speakers, train, verify
+from streamsv.cli import calibrate, demo, enroll, evaluate, mic, serve, speakers, train, verify, watch
 from streamsv.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, serve.serve, enroll.enroll, verify.verify, evaluate.evaluate, calibrate.calibrate):
+for command in (
+    demo.demo,
+    serve.serve,
+    enroll.enroll,
+    verify.verify,
+    evaluate.evaluate,
+    calibrate.calibrate,
+    watch.watch,
+):
     app.command()(command)
+app.add_typer(mic.app, name="mic")
 app.add_typer(train.app, name="train")
 app.add_typer(speakers.app, name="speakers")
 

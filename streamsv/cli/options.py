@@ -13,5 +13,7 @@ FalseAcceptRate = Annotated[float | None, Option(help="The share of impostors th
 Phi = Annotated[float | None, Option(help="Reject a handset whose Jensen difference is lower. [default: as fitted]")]
 Channel = Annotated[int | None, Option(min=1, help="The caller's channel, from 1, in files with several.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Mqtt = Annotated[str | None, Option(metavar="URL", help="The broker: mqtt://HOST:PORT")]
+Consent = Annotated[str | None, Option(metavar="REFERENCE", help="Where the speaker's consent is on record.")]
 Speaker = Annotated[str, Argument(help="The speaker's id.")]
 List = Annotated[Path, Argument(metavar="LIST", help="A table of recordings, or a folder with one for each speaker.")]

@@ -18,11 +18,12 @@ from rich.text import Text
 
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
-from streamsv.cli.words import Described, describe
+from streamsv.bus.broker import Broker
+from streamsv.bus.messages import CALL_EVENTS, DecisionEvent, EndEvent, PromptEvent
+from streamsv.bus.topics import Topics
+from streamsv.cli.words import COLOURS, describe
 from streamsv.plugin import Address
-from streamsv.service.bus import Broker
-from streamsv.service.messages import DecisionEvent, EndEvent, HandsetEvent, PromptEvent, Topics
-from streamsv.service.worker import parse_address, worker
+from streamsv.service.worker import worker
 from streamsv.settings import Settings
 from streamsv.verify.outcomes import Decision
 from streamsv.verify.text import DIGITS
@@ -34,13 +35,6 @@ DIGIT_SAMPLES = 6400
 _Awaited = TypeVar("_Awaited")
 _SPEED = 6  # times real time
 _FRAME = 320
-_EVENTS: dict[str, type[Described]] = {
-    "handset": HandsetEvent,
-    "prompt": PromptEvent,
-    "decision": DecisionEvent,
-    "end": EndEvent,
-}
-_COLOURS = {"accept": "bold green", "enrolled": "bold", "reject": "bold red"}
 
 
 def _recorded(name: str) -> np.ndarray:
@@ -84,9 +78,9 @@ class _Stage:
     async def _follow(self, until: type[_Awaited]) -> _Awaited:
         while True:
             message = await anext(self._client.messages)
-            if (kind := self._topics.parse(message.topic.value)[1]) in _EVENTS:
-                event = msgspec.json.decode(message.payload, type=_EVENTS[kind])
-                colour = _COLOURS.get(event.decision, "") if isinstance(event, DecisionEvent) else ""
+            if (kind := self._topics.parse(message.topic.value)[1]) in CALL_EVENTS:
+                event = msgspec.json.decode(message.payload, type=CALL_EVENTS[kind])
+                colour = COLOURS.get(event.decision, "") if isinstance(event, DecisionEvent) else ""
                 self._console.print(Text.assemble((f"  {kind:10}", "dim"), (describe(event), colour)))
                 if isinstance(event, until):
                     return event
@@ -112,11 +106,11 @@ async def showcase() -> None:
         broker = Address(*probe.getsockname())
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(data=Path(folder), broker_port=broker.port, source=("audiosocket=127.0.0.1:0",))
-        async with worker(settings) as status, Broker(broker).client() as client, asyncio.timeout(120):
-            await client.subscribe(topics.status(status.worker), qos=1)
+        async with worker(settings) as running, Broker(broker).client() as client, asyncio.timeout(120):
+            await client.subscribe(topics.worker(running.status.worker), qos=1)
             await anext(client.messages)
             await client.subscribe(f"{topics.prefix}/calls/#", qos=1)
-            audiosocket = parse_address(status.sources[0].partition("=")[2])
+            audiosocket = Address.parse(running.status.sources[0].partition("=")[2])
             console.print(f"AudioSocket is on {audiosocket}, and MQTT on {broker}.")
             console.print(
                 f"The voices are synthetic, the telephones simulated, and calls run at {_SPEED} times real speed."

@@ -24,31 +24,19 @@ def verify(
     import msgspec
 
     from streamsv.audio.files import Recording
+    from streamsv.bus.messages import ClaimRequest, decision_event, stamp
     from streamsv.cli.words import describe
-    from streamsv.engine.engine import Engine
-    from streamsv.engine.events import Decided
-    from streamsv.engine.playback import play
-    from streamsv.service.messages import ClaimRequest, decision_event, stamp
     from streamsv.service.site import open_site
     from streamsv.settings import load_settings
-    from streamsv.verify.outcomes import Decision, Verdict
+    from streamsv.verify.outcomes import Decision
     from streamsv.verify.text import digits_of
     from streamsv.verify.voiceprint import checked_text
 
     settings = load_settings(config, data=data, model=model, false_accept_rate=false_accept_rate, phi=phi)
     speaker, recording = checked_text(speaker), Recording(file, channel=channel)
     text = None if text is None else digits_of(text)
-    next(recording.pieces())  # a file that is not audio is an error, whoever is claimed
     with open_site(settings) as site:
-        if isinstance(known := site.for_claim(speaker), Verdict):
-            verdicts, scorer = [known], site.scorer
-        else:
-            scorer = known.scorer
-            engine = Engine(scorer.model, scorer.policy)
-            call = engine.open()
-            call.claim([None], scorer, scorer.claimed({speaker: known.voiceprint}), text=text)
-            verdicts = [event.verdict for event in play(engine, call, recording.pieces()) if isinstance(event, Decided)]
-            site.count(speaker, verdicts[0])
-    event = decision_event(stamp(file.name, len(verdicts), "cli"), verdicts[-1], ClaimRequest(speaker), scorer.model.id)
+        verdicts, judge = site.verify(speaker, recording, text)
+    event = decision_event(stamp(file.name, len(verdicts), "cli"), verdicts[-1], ClaimRequest(speaker), judge)
     print(msgspec.json.encode(event).decode() if json else describe(event))
     raise Exit(0 if event.decision is Decision.ACCEPT else 1)

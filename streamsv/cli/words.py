@@ -1,13 +1,23 @@
 """Events as a line of text."""
 
-from streamsv.service.messages import DecisionEvent, EndEvent, HandsetEvent, PromptEvent
+from streamsv.bus.messages import DecisionEvent, EndEvent, Event, HandsetEvent, ProgressEvent, PromptEvent, Status
 
-Described = HandsetEvent | PromptEvent | DecisionEvent | EndEvent
+COLOURS = {"accept": "bold green", "enrolled": "bold", "reject": "bold red", "revoked": "bold red"}
 
 
-def describe(event: Described) -> str:
+def printable(text: str) -> str:
+    """What came from elsewhere must not steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def describe(event: Event | Status) -> str:
+    if isinstance(event, Status):
+        return " ".join([event.status, *event.sources])
     if isinstance(event, EndEvent):
-        return event.reason
+        return event.reason + (f" ({event.detail})" if event.detail else "")
+    if isinstance(event, ProgressEvent):
+        state = f"{event.percent} %" if event.percent is not None else event.score and f"score {event.score:+.1f}"
+        return f"{event.speaker} after {event.speech_seconds:.1f} s of speech: {state or 'listening'}"
     if isinstance(event, PromptEvent):
         return f"say {' '.join(event.digits)}"
     if isinstance(event, HandsetEvent):
@@ -15,6 +25,7 @@ def describe(event: Described) -> str:
             f"{event.handset} after {event.speech_seconds:.1f} s of speech: Jensen difference {event.jensen:.2f}, "
             f"misfit {event.misfit:.2f}, compensation {event.compensation}"
         )
+    assert isinstance(event, DecisionEvent)
     parts = [
         f"{event.decision} {event.speaker}",
         event.speech_seconds and f" after {event.speech_seconds:.1f} s of speech",

@@ -16,6 +16,7 @@ from streamsv.engine.events import (
     Ended,
     EnrolmentHeard,
     Event,
+    Glance,
     HandsetDecided,
     OpinionWanted,
     Progressed,
@@ -119,6 +120,17 @@ class Call:
     @property
     def evidence(self) -> Evidence:
         return self._ear.evidence
+
+    def glance(self) -> Glance:
+        evidence, handset, enrolling = self.evidence, self._ear.handset_so_far(), self._enrolling
+        names = self._ear.model.handsets.names.tolist()
+        shares = dict(zip(names, handset.shares.round(3).tolist(), strict=True)) if handset else {}
+        score, threshold = next((c.trial.standing() for c in self._claims if c.trial.undecided), (None, None))
+        jensen = handset.jensen if handset else None
+        percent = enrolling.percent(self._heard(enrolling)) if enrolling else None
+        return Glance(
+            evidence.speech_seconds, evidence.handset_name, shares, jensen, self._ear.phi, score, threshold, percent
+        )
 
     def next_block(self) -> list[bytes]:
         """Work through the queue as far as the next block to be heard, and give its spans, if there is one."""
@@ -233,8 +245,9 @@ class Call:
         elif claim.trial.question is not None:
             self._ask(claim.model, claim.trial.question, lambda answer: self._report(claim, claim.trial.advise(answer)))
         elif claim.progress and claim.trial.undecided:
-            score = None if claim.trial.ratios is None else float(claim.trial.ratios[0])
-            self.events.append(Progressed(claim.tickets[0], claim.ear.evidence.speech_seconds, score))
+            self.events.append(
+                Progressed(claim.tickets[0], claim.ear.evidence.speech_seconds, claim.trial.standing()[0])
+            )
 
     def _start_enrolment(self, request: Enrolling) -> None:
         self._drop_enrolment(Decision.ERROR, Reason.REPLACED)
@@ -258,10 +271,9 @@ class Call:
         self._advance_enrolment(request, now=bool(request.draw and not text))
 
     def _advance_enrolment(self, request: Enrolling, now: bool = False) -> None:
-        done = request.done(self._heard(request))
-        if not now and (done < 1 or request.draw):
+        if not now and (request.draw or request.done(self._heard(request)) < 1):
             if request.progress:
-                percent = min(int(100 * done), 99)
+                percent = request.percent(self._heard(request))
                 self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=percent))
         elif self.evidence.first:
             self._ask(request.scorer.model, speech_of(self.evidence.first), partial(self._enrol, request))

@@ -45,8 +45,8 @@ class Ear:
         self.gate, self._history = Gate(model.gate), model.encoder.no_history()
         self._colour = no_colour()
         self._cepstra, self._cms = Cepstra(), RunningCms(model.backgrounds.cms)
-        phi = float(model.handsets.phi) if policy.phi is None else policy.phi
-        self._selector: Selector | None = Selector(model.handsets, phi)
+        self.phi = float(model.handsets.phi) if policy.phi is None else policy.phi
+        self._selector: Selector | None = Selector(model.handsets, self.phi)
         mixtures = np.stack([model.backgrounds.plain.no_statistics(), model.backgrounds.cms.no_statistics()])
         self.evidence = Evidence(np.zeros(len(model.encoder.out), np.float32), mixtures)
         self.position = 0
@@ -74,6 +74,10 @@ class Ear:
         if self.gate.open:
             self.position += 1
             self.evidence.steps += BLOCK
+
+    def handset_so_far(self) -> Handset | None:
+        """The decision, or what it would be now."""
+        return self._selector.decide() if self._selector and len(self._selector.frames) else self.evidence.handset
 
     def conclude(self) -> None:
         """Decide the handset now, on whatever speech there has been."""

@@ -1,5 +1,6 @@
 """The engine's turn: every call's new audio, a block at a time, with the spectra of several calls taken together."""
 
+from itertools import islice
 from typing import Any
 
 from streamsv.engine.call import Call
@@ -23,10 +24,16 @@ class Engine:
         """`owner` is kept on the call for whoever reads its events."""
         return Call(self.model, self.policy, self._awake.setdefault, owner, thorough)
 
-    def tick(self) -> list[tuple[Call, Event]]:
-        """Do all queued work. A fault in one call ends that call alone."""
-        calls, events = list(self._awake), []
-        self._awake.clear()
+    @property
+    def n_awake(self) -> int:
+        """Calls with work queued."""
+        return len(self._awake)
+
+    def tick(self, most: int | None = None) -> list[tuple[Call, Event]]:
+        """Do the queued work of all calls, or of the first `most`. A fault in one call ends that call alone."""
+        calls, events = list(islice(self._awake, most)), []
+        for call in calls:
+            del self._awake[call]
         for start in range(0, len(calls), _GROUP):
             group = calls[start : start + _GROUP]
             while group:

@@ -39,6 +39,9 @@ class Enrolling:
         speech = min(float(evidence.pooled[0]) for evidence in heard) / (ATTENTION * BLOCK)
         return min(speech, 0.99) if self.text and not self.recitations else speech
 
+    def percent(self, heard: list[Evidence]) -> int:
+        return min(int(100 * self.done(heard)), 99)
+
     def note(self, recitation: Recitation | None) -> None:
         """A prompt that was misread is only asked again, but a wrong text is an error."""
         if not self.draw or fits_its_text(recitation):

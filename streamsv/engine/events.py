@@ -65,4 +65,18 @@ class Ended:
     fault: Exception | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Glance:
+    """No event, but what `Call.glance` sees."""
+
+    speech_seconds: float
+    handset: str | None
+    handset_shares: dict[str, float]
+    jensen: float | None
+    phi: float
+    score: float | None
+    threshold: float | None
+    percent: int | None
+
+
 Event = HandsetDecided | Progressed | Prompted | Decided | EnrolmentHeard | OpinionWanted | Ended

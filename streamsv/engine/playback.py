@@ -1,19 +1,23 @@
 """Recordings played through the engine as calls, so that a file is judged exactly as the live call would be."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Self
 
 import numpy as np
 
+from streamsv.audio.samples import Audio
 from streamsv.engine.call import Call
 from streamsv.engine.ear import Ear
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Ended, Event, OpinionWanted
+from streamsv.engine.events import Decided, Ended, Event, OpinionWanted
 from streamsv.engine.recital import Recital
+from streamsv.errors import InputError
 from streamsv.features.framing import BLOCK, SPAN, stack
 from streamsv.features.spectrum import analyse
-from streamsv.verify.enrolment import voiceprint_of
+from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol, voiceprint_of
 from streamsv.verify.evidence import Evidence, speech_of
 from streamsv.verify.model import Model
+from streamsv.verify.outcomes import Decision, Verdict
 from streamsv.verify.scoring import Policy, Scorer
 
 
@@ -32,17 +36,70 @@ def settle(engine: Engine) -> list[Event]:
     return events
 
 
+class Playback:
+    """An engine's only call, heard as it is fed. Its audio is 16-bit samples at 8 kHz."""
+
+    def __init__(self, engine: Engine, call: Call) -> None:
+        self._engine, self._call = engine, call
+
+    @classmethod
+    def claiming(cls, known: Known, speaker: str, text: str | None) -> Self:
+        scorer = known.scorer
+        if text:
+            scorer.model.require_digits()
+        engine = Engine(scorer.model, scorer.policy)
+        call = engine.open()
+        call.claim([None], scorer, scorer.claimed({speaker: known.voiceprint}), text=text)
+        return cls(engine, call)
+
+    def feed(self, piece: bytes) -> list[Event]:
+        self._call.feed(piece)
+        return self._events()
+
+    def finish(self, audio: Iterable[bytes]) -> list[Event]:
+        """Feed the rest, and hang up."""
+        events = [event for piece in audio for event in self.feed(piece)]
+        self._call.hang_up()
+        return events + self._events()
+
+    def _events(self) -> list[Event]:
+        events = settle(self._engine)
+        if events and isinstance(end := events[-1], Ended) and end.fault:
+            raise end.fault
+        return events
+
+
 def play(engine: Engine, call: Call, audio: Iterable[bytes]) -> list[Event]:
-    """Feed pieces of 16-bit samples at 8 kHz to the engine's only call, hang up, and give its events."""
-    events = []
-    for piece in audio:
-        call.feed(piece)
-        events += settle(engine)
-    call.hang_up()
-    events += settle(engine)
-    if isinstance(end := events[-1], Ended) and end.fault:
-        raise end.fault
-    return events
+    return Playback(engine, call).finish(audio)
+
+
+def verdicts_of(events: Iterable[Event]) -> list[Verdict]:
+    return [event.verdict for event in events if isinstance(event, Decided)]
+
+
+def enrolment_of(
+    scorer: Scorer,
+    speaker: str,
+    said: Iterable[tuple[Audio, str | None]],
+    known: Known | None,
+    skip: Callable[[InputError], None] | None = None,
+) -> Enrolment:
+    """From recordings, each with any digits that it starts with. `skip` takes the error of one that is unreadable."""
+    ours, judged = [], []
+    for audio, text in said:
+        try:
+            heard = listen(Engine(scorer.model, scorer.policy), audio.pieces(), text)
+            other = known.scorer if known and known.scorer.model is not scorer.model else None
+            judged.append(listen(Engine(other.model, other.policy), audio.pieces()) if other else heard)
+            ours.append(heard)
+        except InputError as error:
+            if not skip:
+                raise
+            skip(error)
+    if not ours:
+        return Enrolment(Verdict(Decision.NOT_ENOUGH_SPEECH, detail="no recording could be used"))
+    enrolment = enrol(scorer, speaker, ours)
+    return add_to(known, speaker, enrolment, judged) if known else enrolment
 
 
 def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> Evidence:

@@ -58,6 +58,8 @@ class Handset:
     """The Jensen difference reaches phi (eq. 6), and the misfit is at most 1."""
     signature: np.ndarray
     """The call's own bias toward clean speech, whitened, in units of `Handsets.nearness`."""
+    shares: np.ndarray
+    """Eq. 10's alpha."""
 
 
 def same_handset(signature: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -90,8 +92,10 @@ class Selector:
     def decide(self) -> Handset:
         """Eq. 5 to 10 on the frames so far, and the test of fit."""
         handsets, nearest = self._handsets, self._leader
-        jensen = float(jensen_difference(handset_probabilities(self._totals / len(self.frames))))
+        shares = handset_probabilities(self._totals / len(self.frames))
+        jensen = float(jensen_difference(shares))
         residual = residual_bias(handsets.each[nearest], self.frames)
         misfit = float(np.square(residual @ handsets.whitener).sum())
         signature = (handsets.transforms[nearest, 1, :N_SHAPE] + residual) @ handsets.whitener / handsets.nearness
-        return Handset(nearest, jensen, misfit, jensen >= self._phi and misfit <= 1, signature.astype(np.float32))
+        seen = jensen >= self._phi and misfit <= 1
+        return Handset(nearest, jensen, misfit, seen, signature.astype(np.float32), shares)

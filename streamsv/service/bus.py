@@ -3,19 +3,14 @@
 import asyncio
 import logging
 import random
-import socket
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Self
-from urllib.parse import unquote, urlsplit
 
 import aiomqtt
 import msgspec
 
-from streamsv.errors import InputError
-from streamsv.plugin import Address
-from streamsv.service.messages import Status, Topics
+from streamsv.bus.broker import Broker
+from streamsv.bus.messages import REQUESTS, Status
+from streamsv.bus.topics import Topics
 from streamsv.service.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -26,39 +21,10 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.2, 5.0
 _KEEP_ALIVE_SECONDS = 15
 
 
-@dataclass(frozen=True)
-class Broker:
-    address: Address
-    tls: bool = False
-    username: str | None = None
-    password: str | None = field(default=None, repr=False)
-
-    @classmethod
-    def from_url(cls, url: str) -> Self:
-        """The error does not repeat the URL, which may hold a password."""
-        with suppress(ValueError):
-            parts = urlsplit(url)
-            if parts.scheme in ("mqtt", "mqtts") and parts.hostname and not (parts.path.strip("/") or parts.fragment):
-                tls = parts.scheme == "mqtts"
-                username, password = (text and unquote(text) for text in (parts.username, parts.password))
-                return cls(Address(parts.hostname, parts.port or (8883 if tls else 1883)), tls, username, password)
-        raise InputError("the broker's URL must look like mqtt://HOST:PORT or mqtts://USER:PASSWORD@HOST:PORT")
-
-    def client(self, **options: Any) -> aiomqtt.Client:
-        return aiomqtt.Client(
-            *self.address,
-            username=self.username,
-            password=self.password,
-            tls_params=aiomqtt.TLSParameters() if self.tls else None,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-            **options,
-        )
-
-
 class Bus:
-    def __init__(self, broker: Broker, topics: Topics, outbox: Outbox) -> None:
-        self._broker, self._topics, self._outbox = broker, topics, outbox
-        self._status_topic = topics.status(outbox.worker)
+    def __init__(self, topics: Topics, outbox: Outbox) -> None:
+        self._topics, self._outbox = topics, outbox
+        self._status_topic = topics.worker(outbox.worker)
         self._work = asyncio.Event()
         self._passing: dict[str, bytes] = {}
         self._stopping = False
@@ -80,22 +46,22 @@ class Bus:
         self._stopping = True
         self._work.set()
 
-    async def run(self, status: Status, on_request: Callable[[str, bytes], None]) -> None:
+    async def run(self, broker: Broker, status: Status, on_request: Callable[[str, bytes], None]) -> None:
         delay = _FIRST_DELAY
         while not self._stopping:
             try:
-                await self._converse(status, on_request)
+                await self._converse(broker, status, on_request)
             except* aiomqtt.MqttError as errors:
                 delay = _FIRST_DELAY if self.connected else min(2 * delay, _LONGEST_DELAY)
-                log.warning("no connection to the broker at %s: %s", self._broker.address, errors.exceptions[0])
+                log.warning("no connection to the broker at %s: %s", broker.address, errors.exceptions[0])
             finally:
                 self.connected = False
             if not self._stopping:
                 await asyncio.sleep(delay * random.uniform(0.5, 1))
 
-    async def _converse(self, status: Status, on_request: Callable[[str, bytes], None]) -> None:
+    async def _converse(self, broker: Broker, status: Status, on_request: Callable[[str, bytes], None]) -> None:
         offline = msgspec.json.encode(msgspec.structs.replace(status, status="offline"))
-        client = self._broker.client(
+        client = broker.client(
             identifier=f"streamsv-{status.worker}",
             will=aiomqtt.Will(self._status_topic, offline, qos=1, retain=True),
             keepalive=_KEEP_ALIVE_SECONDS,
@@ -105,10 +71,10 @@ class Bus:
         client.pending_calls_threshold = _WINDOW
         async with client, asyncio.TaskGroup() as tasks:
             listening = tasks.create_task(self._listen(client, on_request))
-            await client.subscribe([(topic, 1) for topic in self._topics.requests])
+            await client.subscribe([(self._topics.call(None, kind), 1) for kind in REQUESTS])
             await client.publish(self._status_topic, msgspec.json.encode(status), qos=1, retain=True)
             self.connected = True
-            log.info("connected to the broker at %s", self._broker.address)
+            log.info("connected to the broker at %s", broker.address)
             await self._deliver(client)
             await client.publish(self._status_topic, offline, qos=1, retain=True)
             listening.cancel()

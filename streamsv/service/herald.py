@@ -1,36 +1,42 @@
 """One call's events on their way to the bus."""
 
+import logging
 from typing import Any
 
 import msgspec
 
-from streamsv.engine.events import HandsetDecided, Progressed
-from streamsv.engine.recital import seconds_allowed
-from streamsv.service.bus import Bus
-from streamsv.service.messages import (
+from streamsv.bus.messages import (
+    DecisionEvent,
     EndEvent,
+    Event,
     HandsetEvent,
     ProgressEvent,
     PromptEvent,
     Request,
-    Topics,
     decision_event,
     rounded,
     stamp,
 )
+from streamsv.bus.topics import Topics
+from streamsv.engine.events import HandsetDecided, Progressed
+from streamsv.engine.recital import seconds_allowed
+from streamsv.plugin.interface import Watcher
+from streamsv.service.bus import Bus
 from streamsv.service.outbox import Outbox
 from streamsv.verify.outcomes import Decision, Verdict
 
+log = logging.getLogger(__name__)
+
 
 class Herald:
-    def __init__(self, call: str, topics: Topics, outbox: Outbox, bus: Bus) -> None:
-        self._call, self._topics, self._outbox, self._bus = call, topics, outbox, bus
-        self._seq = 0
-        self._last: Decision | None = None
+    def __init__(self, call: str, topics: Topics, outbox: Outbox, bus: Bus, watcher: Watcher | None) -> None:
+        self.call, self._topics, self._outbox, self._bus, self._watcher = call, topics, outbox, bus, watcher
+        self.worker, self._seq = outbox.worker, 0
+        self.last: DecisionEvent | None = None
         self._accepts: dict[Request | None, int] = {}
 
     def handset(self, handset: HandsetDecided) -> None:
-        self._post("handset", HandsetEvent(**self._stamp(), **rounded(handset)))
+        self._post(HandsetEvent(**self._stamp(), **rounded(handset)))
 
     def progress(self, progress: Progressed, request: Request) -> None:
         event = ProgressEvent(
@@ -41,7 +47,7 @@ class Herald:
             percent=progress.percent,
             speech_seconds=round(progress.speech_seconds, 3),
         )
-        self._bus.send_if_connected(self._topics.call(self._call, "progress"), msgspec.json.encode(event))
+        self._bus.send_if_connected(self._topics.call(self.call, event.kind), self._shown(event))
 
     def prompt(self, digits: str, request: Request) -> None:
         event = PromptEvent(
@@ -51,26 +57,37 @@ class Herald:
             digits=digits,
             seconds=seconds_allowed(digits),
         )
-        self._post("prompt", event)
+        self._post(event)
 
     def decision(self, verdict: Verdict, request: Request | None, model: str) -> None:
-        number = self._post("decision", decision_event(self._stamp(), verdict, request, model))
-        self._last = verdict.decision
+        self.last = decision_event(self._stamp(), verdict, request, model)
+        number = self._post(self.last)
         if verdict.decision is Decision.ACCEPT:
             self._accepts[request] = number
         elif verdict.decision is Decision.REVOKED and request in self._accepts:
             self._outbox.withdraw(self._accepts.pop(request))
         # An accept delivered after a crash must not be the call's last word.
-        farewell = EndEvent(**self._stamp(), reason="worker_lost", detail=None, decision=self._last)
-        self._outbox.set_farewell(self._topics.call(self._call, "end"), msgspec.json.encode(farewell))
+        farewell = EndEvent(**self._stamp(), reason="worker_lost", detail=None, decision=verdict.decision)
+        self._outbox.set_farewell(self._topics.call(self.call, "end"), msgspec.json.encode(farewell))
 
     def end(self, reason: str, detail: str | None) -> None:
-        self._post("end", EndEvent(**self._stamp(), reason=reason, detail=detail, decision=self._last))
-        self._outbox.set_farewell(self._topics.call(self._call, "end"), None)
+        self._post(
+            EndEvent(**self._stamp(), reason=reason, detail=detail, decision=self.last.decision if self.last else None)
+        )
+        self._outbox.set_farewell(self._topics.call(self.call, "end"), None)
 
     def _stamp(self, ahead: int = 1) -> dict[str, Any]:
-        return stamp(self._call, self._seq + ahead, self._outbox.worker)
+        return stamp(self.call, self._seq + ahead, self.worker)
 
-    def _post(self, kind: str, event: msgspec.Struct) -> int:
+    def _post(self, event: Event) -> int:
         self._seq += 1
-        return self._outbox.put(self._topics.call(self._call, kind), msgspec.json.encode(event))
+        return self._outbox.put(self._topics.call(self.call, event.kind), self._shown(event))
+
+    def _shown(self, event: Event) -> bytes:
+        payload = msgspec.json.encode(event)
+        if self._watcher:
+            try:
+                self._watcher(event.kind, payload)
+            except Exception:
+                log.exception("a source failed")
+        return payload

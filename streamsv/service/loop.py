@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 if sys.platform == "win32":
     from asyncio import SelectorEventLoop as new_event_loop  # aiomqtt needs add_reader
@@ -11,6 +11,9 @@ else:
     from uvloop import new_event_loop
 
 
-def run(main: Coroutine[Any, Any, None]) -> None:
+Result = TypeVar("Result")
+
+
+def run(main: Coroutine[Any, Any, Result]) -> Result:
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(main)
+        return runner.run(main)

@@ -1,9 +1,12 @@
 """A site's enrolled speakers, as claims and enrolments meet them. The service and the command line both come here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from streamsv.audio.samples import Audio
+from streamsv.engine.playback import Playback, enrolment_of, verdicts_of
+from streamsv.errors import InputError
 from streamsv.settings import Settings
 from streamsv.store.speakers import MAX_FAILURES, ConflictError, Speaker, Store
 from streamsv.verify.cohort import SITE_VOICES
@@ -36,6 +39,28 @@ class Site:
             self._voices, self._revisions = kept | self._store.voiceprints(changed), revisions
             self.scorer = Scorer(self.model, self.policy, self._voices)
             self._earlier.clear()
+
+    def verify(self, name: str, audio: Audio, text: str | None) -> tuple[list[Verdict], str]:
+        """What a live call of that audio would have had, and the model that judged it."""
+        next(audio.pieces())  # what is not audio is an error, whoever is claimed
+        if isinstance(known := self.for_claim(name), Verdict):
+            return [known], self.model.id
+        verdicts = verdicts_of(Playback.claiming(known, name, text).finish(audio.pieces()))
+        self.count(name, verdicts[0])
+        return verdicts, known.scorer.model.id
+
+    def enrol(
+        self,
+        name: str,
+        said: Iterable[tuple[Audio, str | None]],
+        consent: str | None,
+        skip: Callable[[InputError], None] | None = None,
+    ) -> Enrolment:
+        """`enrolment_of` the recordings, stored."""
+        if isinstance(found := self.for_enrolment(name, consent), Verdict):
+            return Enrolment(found)
+        enrolment = enrolment_of(self.scorer, name, said, found[0], skip)
+        return replace(enrolment, verdict=self.keep(name, enrolment, found[1], consent))
 
     def for_claim(self, name: str) -> Known | Verdict:
         """The voiceprint to test a caller against, or the answer if there is to be no test."""

@@ -5,33 +5,32 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
-from ipaddress import ip_address, ip_network
+from contextlib import suppress
 
+from streamsv.bus.messages import BadRequest, Request, parse_request
+from streamsv.bus.topics import Topics, canonical
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import OpinionWanted
 from streamsv.errors import InputError
-from streamsv.plugin import Line
+from streamsv.plugin.interface import Watcher
 from streamsv.service.bus import Bus
 from streamsv.service.clerk import Clerk
 from streamsv.service.consultant import Consultant
 from streamsv.service.herald import Herald
-from streamsv.service.messages import BadRequest, Request, Topics, canonical, parse_request
 from streamsv.service.outbox import MAX_EVENTS, Outbox
-from streamsv.service.session import MAX_REQUESTS, Session
+from streamsv.service.session import MAX_REQUESTS, Office, Session
 from streamsv.settings import Settings
 from streamsv.verify.voiceprint import MAX_TEXT
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.08
+_SLICE = 256  # calls between two turns of the event loop
 MAX_EARLY_CALLS = 10_000
 """Calls that may have requests waiting for their audio. Beyond that, the oldest expire."""
 
 
 class Switchboard:
-    """The `plugin.Host` that sources see."""
-
     def __init__(
         self,
         settings: Settings,
@@ -45,22 +44,14 @@ class Switchboard:
         self._settings, self._clerk, self._outbox, self._bus = settings, clerk, outbox, bus
         self._consultant, self._topics, self._tasks = consultant, topics, tasks
         self._engine = Engine(clerk.site.model, clerk.site.policy)
-        try:
-            self._allowed = [ip_network(network, strict=False) for network in settings.allow]
-        except ValueError as error:
-            raise InputError(f"bad allow-list: {error}") from error
-        self._sessions: dict[str, Session] = {}
+        self._hurried = asyncio.Event()
+        self._office = Office(self._engine, clerk, tasks, self._hurried.set, self._forget)
+        self.sessions: dict[str, Session] = {}
+        """The latest call with each id."""
+        self._n_open = 0
         self._early: OrderedDict[str, list[tuple[float, Request | BadRequest]]] = OrderedDict()
         self._readers: list[Callable[[], None]] = []
         self._stopping = False
-
-    @property
-    def max_calls(self) -> int:
-        return self._settings.max_calls
-
-    def admits(self, peer_ip: str) -> bool:
-        peer = ip_address(peer_ip)
-        return any(peer in network for network in self._allowed) if self._allowed else peer.is_loopback
 
     def every_tick(self, callback: Callable[[], None]) -> None:
         self._readers.append(callback)
@@ -69,22 +60,22 @@ class Switchboard:
         """Why no new call can be taken, if so."""
         if self._stopping:
             return "shutdown"
-        full = len(self._sessions) >= self.max_calls or len(self._outbox) >= MAX_EVENTS or self._outbox.failing
+        full = self._n_open >= self._settings.max_calls or len(self._outbox) >= MAX_EVENTS or self._outbox.failing
         return "overloaded" if full else None
 
-    def open(self, call_id: str, on_end: Callable[[], None]) -> Line:
+    def open(self, call_id: str, source: str, on_end: Callable[[], None], on_event: Watcher | None) -> Session:
         call_id = canonical(call_id)
         if not (0 < len(call_id) <= MAX_TEXT and call_id.isprintable()):
             raise InputError(f"a call's id must have 1 to {MAX_TEXT} printable characters")
-        if call_id in self._sessions:
+        if (earlier := self.sessions.get(call_id)) and not earlier.ending:
             raise InputError(f"the id {call_id} is in use by another call")
-        herald = Herald(call_id, self._topics, self._outbox, self._bus)
+        herald = Herald(call_id, self._topics, self._outbox, self._bus, on_event)
         if reason := self.refusal():
-            if len(self._outbox) < MAX_EVENTS and not self._outbox.failing:
+            if len(self._outbox) < MAX_EVENTS and not (self._outbox.failing or earlier):
                 herald.end(reason, None)
             raise InputError(f"call {call_id} was refused: {reason}")
-        on_gone = partial(self._sessions.__delitem__, call_id)
-        session = self._sessions[call_id] = Session(self._engine, self._clerk, herald, self._tasks, on_end, on_gone)
+        session = self.sessions[call_id] = Session(self._office, herald, source, on_end, earlier)
+        self._n_open += 1
         for deadline, request in self._early.pop(call_id, []):
             if time.monotonic() < deadline:
                 session.request(request)
@@ -95,9 +86,8 @@ class Switchboard:
         request = parse_request(kind, payload)
         if isinstance(request, BadRequest):
             log.warning("bad %s for call %.80r: %s", kind, call_id, request.detail)
-        if session := self._sessions.get(call_id):
-            if not session.ending:
-                session.request(request)
+        if session := self.sessions.get(call_id):
+            session.request(request)
         elif len(call_id) <= MAX_TEXT:
             waiting = [entry for entry in self._early.pop(call_id, []) if entry[1] != request][-MAX_REQUESTS:]
             self._early[call_id] = [*waiting, (time.monotonic() + self._settings.claim_seconds, request)]
@@ -108,21 +98,37 @@ class Switchboard:
         self._stopping = True
 
     async def run(self) -> None:
-        next_round = 0.0
-        while self._sessions or not self._stopping:
-            began = time.monotonic()
-            self._read_sources()
-            if self._stopping or began >= next_round:
-                next_round = began + 1
-                self._end_stale_calls(began)
+        next_tick = next_round = 0.0
+        while self._n_open or not self._stopping:
+            if (now := time.monotonic()) >= next_tick:
+                next_tick = now + TICK_SECONDS
+                self._read_sources()
+                for session in self.sessions.values():
+                    session.flush(now)
+            if self._stopping or now >= next_round:
+                next_round = now + 1
+                self._end_stale_calls(now)
                 self._expire_requests()
-            for call, event in self._engine.tick():
+            self._hurried.clear()
+            await self._turn()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(next_tick - time.monotonic(), 0.001)):
+                    await self._hurried.wait()
+
+    async def _turn(self) -> None:
+        for _ in range(0, self._engine.n_awake, _SLICE):
+            for call, event in self._engine.tick(_SLICE):
                 if isinstance(event, OpinionWanted):
                     self._tasks.create_task(self._consultant.answer(event))
                 else:
                     call.owner.handle(event)
-            self._bus.wake()
-            await asyncio.sleep(max(began + TICK_SECONDS - time.monotonic(), 0.005))
+            await asyncio.sleep(0)
+        self._bus.wake()
+
+    def _forget(self, session: Session) -> None:
+        self._n_open -= 1
+        if self.sessions[session.id] is session:
+            del self.sessions[session.id]
 
     def _read_sources(self) -> None:
         for read in self._readers:
@@ -132,7 +138,7 @@ class Switchboard:
                 log.exception("a source failed")
 
     def _end_stale_calls(self, now: float) -> None:
-        for session in list(self._sessions.values()):
+        for session in list(self.sessions.values()):
             if self._stopping or now - session.last_heard > self._settings.idle_seconds:
                 session.cut_off("shutdown" if self._stopping else "timeout")
 

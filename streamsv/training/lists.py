@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from streamsv.audio.files import Recording
+from streamsv.audio.files import SUFFIXES, Recording
 from streamsv.errors import InputError
 from streamsv.verify.text import words_of
 
 _SEPARATORS = "\t,;|"
-_AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph", ".rf64", ".w64"}
 _LABELS = "speaker", "handset", "session", "condition"
 _TARGETS = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "target"], True),
@@ -36,6 +35,7 @@ class Entry:
     """Digits, as words with spaces between."""
     sex: str = ""
     caller_sex: str = ""
+    consent: str = ""
 
 
 def by_speaker(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -60,7 +60,7 @@ def read_list(path: Path, channel: int | None = None, digits: bool = False) -> l
 
 def audio_files(folder: Path) -> list[Path]:
     """Those in and below a folder, leaving out hidden ones."""
-    files = (file for file in sorted(folder.rglob("*")) if file.suffix.lower() in _AUDIO_SUFFIXES)
+    files = (file for file in sorted(folder.rglob("*")) if file.suffix.lower() in SUFFIXES)
     return [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
 
@@ -117,10 +117,9 @@ def _from_table(path: Path, channel: int | None, digits: bool) -> Iterator[Entry
             raise InputError(f"target must be 1 or 0, not {target!r}")
         audio = recording(row["path"], row.get("start", ""), row.get("end", ""))
         speaker, handset, session, condition = (label(row.get(column, "")) for column in _LABELS)
-        sexes = (row.get(column, "").lower()[:1] for column in ("sex", "caller_sex"))
-        return Entry(
-            audio, speaker, handset, session, condition, _TARGETS.get(target), words(row.get("text", "")), *sexes
-        )
+        sex, caller_sex = (row.get(column, "").lower()[:1] for column in ("sex", "caller_sex"))
+        text, consent = words(row.get("text", "")), row.get("consent", "")
+        return Entry(audio, speaker, handset, session, condition, _TARGETS.get(target), text, sex, caller_sex, consent)
 
     with path.open(encoding="utf-8-sig", newline="") as file:
         header_line, separator, columns = _find_header(path, file)

@@ -56,6 +56,10 @@ class Trial:
     def over(self) -> bool:
         return not (self.undecided or self._accepted.any())
 
+    def standing(self) -> tuple[float | None, float]:
+        """The first claim's latest score, and what it must reach."""
+        return None if self.ratios is None else float(self.ratios[0]), float(self._thresholds[0])
+
     def start(self) -> Verdicts:
         """A claim that comes late is looked at at once."""
         if self._n_blocks >= LOOKS[0]:

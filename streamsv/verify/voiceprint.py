@@ -107,6 +107,14 @@ class Voiceprint:
         voiceprint._check()
         return voiceprint
 
+    def to_bytes(self) -> bytes:
+        """A byte for the format, then `encode`. It is not encrypted."""
+        return bytes([FORMAT]) + self.encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.decode(int.from_bytes(data[:1]), data[1:])
+
     def _check(self) -> None:
         arrays = [self.pooled, self.mixtures, self.signatures, *self.embeddings.values()]
         arrays += [] if self.digits is None else [self.digits]

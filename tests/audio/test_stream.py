@@ -41,7 +41,7 @@ def test_resampling_keeps_the_telephone_band_and_drops_what_would_alias():
     np.testing.assert_allclose(out[200:-200], tones(8000, 1000)[200:-200], atol=20)
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"rate": 4000}, "rate"), ({"encoding": "mp3"}, "mp3")])
+@pytest.mark.parametrize(("options", "cause"), [({"rate": 2000}, "rate"), ({"encoding": "mp3"}, "mp3")])
 def test_a_bad_format_is_named(options, cause):
     with pytest.raises(InputError, match=cause):
         Format(**options)

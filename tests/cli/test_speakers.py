@@ -50,6 +50,21 @@ def test_digits_are_enrolled_and_checked(streamsv):
     assert streamsv("verify", "linda", call, "--text", "").code == 2
 
 
+def test_a_list_is_enrolled_past_its_bad_files(streamsv):
+    saved(Path("ann 1.wav"), speech("linda", "enrol"))
+    saved(Path("short.wav"), speech("john")[:8000])
+    Path("bad.wav").write_text("dear sir")
+    rows = "Ann;bad.wav;\nAnn;ann 1.wav;form 7\n;;\nBob;short.wav;\nCy;gone.wav;\n"
+    Path("list.csv").write_text(f"Customers\n\nSpeaker;Path;Consent\n{rows}", encoding="utf-8-sig")
+    outcome = streamsv("enroll", "--list", "list.csv")
+    assert (outcome.code, outcome.out.splitlines()[-1]) == (1, "enrolled 1 of 3 speakers")
+    assert all(cause in outcome.err for cause in ("bad.wav", "Bob was not enrolled: too little", "gone.wav"))
+    assert json.loads(streamsv("speakers", "show", "Ann", "--json").out)["consent"] == "form 7"
+    saved(Path("folder/cori/one.flac"), speech("cori", "enrol"))
+    assert streamsv("enroll", "--list", "folder").code == 0
+    assert streamsv("verify", "cori", path_of("cori")).code == 0
+
+
 def test_consent_can_be_required(streamsv, monkeypatch):
     monkeypatch.setenv("STREAMSV_REQUIRE_CONSENT", "true")
     assert "consent" in streamsv("enroll", "linda", path_of("linda")).err
@@ -69,6 +84,10 @@ def test_consent_can_be_required(streamsv, monkeypatch):
         ("serve --source skype=127.0.0.1:1", "audiosocket"),
         ("serve --source audiosocket=9092", "address such as"),
         ("serve --source audiosocket=0.0.0.0:0", "--allow"),
+        ("serve --source twilio=0.0.0.0:0", "token"),
+        ("serve --source rtp=0.0.0.0:0", "--allow"),
+        ("serve --source siprec=0.0.0.0:0", "--allow"),
+        ("enroll ann", "--list"),
         ("serve --mqtt http://127.0.0.1", "mqtt://"),
         ("evaluate --enroll text.wav --trials text.wav", "no header"),
         ("evaluate --enroll a --trials b --approach IV", "'IV'"),

@@ -68,7 +68,7 @@ def test_phi_rejects(model):
     ],
 )
 def test_the_papers_table_1(model, approach, if_seen, if_unseen):
-    seen, unseen = (Handset(0, 0.1, 0.5, flag, np.zeros(N_SHAPE)) for flag in (True, False))
+    seen, unseen = (Handset(0, 0.1, 0.5, flag, np.zeros(N_SHAPE), np.ones(1)) for flag in (True, False))
     assert [compensation_for(Approach(approach), handset) for handset in (seen, unseen)] == [if_seen, if_unseen]
     assert (handset_name(Approach(approach), model.handsets, unseen) == "unknown") == (approach != "I")
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from streamsv.verify.scoring import Scorer
 from tests.large import always_in_doubt
-from tests.peers import Dialler, eventually, frame
+from tests.peers import Dialler, eventually
 from tests.speech import digits, speech, verdicts
+from tools.platforms import frame
 
 
 def place(service, bus, samples, kind="claim", **request):

@@ -7,14 +7,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from streamsv.plugin import Address, Host, InputError, Line
+from streamsv.plugin import Address, Host, InputError, Line, Options
+from streamsv.plugin.sockets import GREETING_SECONDS, accepted
 from streamsv_audiosocket.protocol import HANGUP_FRAME, SILENT_FRAME, Audio, Parser, Start
 
 log = logging.getLogger("streamsv.audiosocket")
 
 _READ_SIZE = 32768  # for each tick: TCP holds back a sender that is faster still
-_SPARE_CONNECTIONS = 256  # beyond the calls: those yet to name themselves, and those being closed
-_UUID_SECONDS = 5
 _LINGER_SECONDS = 2
 _KEEP_ALIVE_SECONDS = 0.5  # AudioSocket() drops a call after 2 s with no frame in either direction
 _SUSPECT_HALF_FRAMES = 50
@@ -49,8 +48,8 @@ class _Connection:
         waited = now - self._since
         if self._closing:
             return waited < _LINGER_SECONDS
-        if not self._line and waited > _UUID_SECONDS:
-            log.warning("closing the connection from %s: no UUID frame came in %d s", self._name, _UUID_SECONDS)
+        if not self._line and waited > GREETING_SECONDS:
+            log.warning("closing the connection from %s: no UUID frame came in %d s", self._name, GREETING_SECONDS)
             self.hang_up()
         elif self._line and waited > _KEEP_ALIVE_SECONDS:
             self._since = now
@@ -91,9 +90,8 @@ class _Connection:
 class _Server:
     def __init__(self, host: Host, address: Address) -> None:
         self._host = host
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        self.listener = socket.create_server(address, family=family, backlog=4096)
-        self.listener.setblocking(False)
+        host.options(Options)
+        self.listener = host.bind(address)
         self._selector = selectors.DefaultSelector()
         self._connections: set[_Connection] = set()
         self._next_round = 0.0
@@ -116,25 +114,9 @@ class _Server:
         self._selector.close()
 
     def _accept(self, now: float) -> None:
-        for _ in range(self._host.max_calls):
-            try:
-                peer, name = self.listener.accept()
-            except BlockingIOError:
-                return
-            except OSError as error:
-                log.warning("cannot take a connection: %s", error.strerror)
-                return
-            if not self._host.admits(name[0]):
-                log.warning("refused %s: it is not on the allow-list", name[0])
-                peer.close()
-            elif len(self._connections) >= self._host.max_calls + _SPARE_CONNECTIONS:
-                log.warning("refused %s: there are too many connections", name[0])
-                peer.close()
-            else:
-                peer.setblocking(False)
-                connection = _Connection(self._host, peer, Address(*name[:2]), now)
-                self._connections.add(connection)
-                self._selector.register(peer, selectors.EVENT_READ, connection)
+        for peer, name in accepted(self._host, self.listener, len(self._connections)):
+            self._connections.add(connection := _Connection(self._host, peer, name, now))
+            self._selector.register(peer, selectors.EVENT_READ, connection)
 
     def _drop(self, connection: _Connection) -> None:
         self._connections.remove(connection)
@@ -147,6 +129,6 @@ async def source(host: Host, address: Address) -> AsyncIterator[Address]:
     server = _Server(host, address)
     host.every_tick(server.tick)
     try:
-        yield Address(*server.listener.getsockname()[:2])
+        yield Address.of(server.listener)
     finally:
         server.close()

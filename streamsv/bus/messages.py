@@ -1,11 +1,10 @@
-"""The MQTT contract: topics, the requests that come in and the events that go out."""
+"""The requests that come in and the events that go out. The schemas in docs/api are made from these types."""
 
-import re
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
-from urllib.parse import quote, unquote
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -15,7 +14,7 @@ from streamsv.verify.text import digits_of
 from streamsv.verify.voiceprint import checked_text
 
 MAX_REQUEST_BYTES = 4096
-_UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}", re.IGNORECASE)
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class _Request(msgspec.Struct, frozen=True):
@@ -29,10 +28,15 @@ class _Request(msgspec.Struct, frozen=True):
 
 
 class ClaimRequest(_Request, frozen=True):
-    pass
+    """Check the caller against a speaker's voiceprint."""
+
+    kind: ClassVar = "claim"
 
 
 class EnrollRequest(_Request, frozen=True):
+    """Make a speaker's voiceprint from the call, or add to it."""
+
+    kind: ClassVar = "enroll"
     consent: str | None = None
 
 
@@ -42,7 +46,7 @@ class BadRequest:
 
 
 Request = ClaimRequest | EnrollRequest
-_REQUESTS: dict[str, type[Request]] = {"claim": ClaimRequest, "enroll": EnrollRequest}
+REQUESTS: dict[str, type[Request]] = {kind.kind: kind for kind in (ClaimRequest, EnrollRequest)}
 
 
 def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
@@ -50,7 +54,7 @@ def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
     if len(payload) > MAX_REQUEST_BYTES:
         return BadRequest(f"the request has {len(payload)} bytes; the limit is {MAX_REQUEST_BYTES}")
     try:
-        request: Request = msgspec.json.decode(payload, type=_REQUESTS[kind])
+        request: Request = msgspec.json.decode(payload, type=REQUESTS[kind])
         if isinstance(request, EnrollRequest) and request.consent is not None:
             checked_text(request.consent, "consent reference")
         if request.challenge and request.text is not None:
@@ -61,7 +65,19 @@ def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
         return BadRequest(f'expected JSON such as {{"speaker": "customer-17"}}: {error}')
 
 
+def claim_in(metadata: Mapping[str, Any]) -> Request | BadRequest | None:
+    """A platform's metadata is mostly text, and empty where a variable was not set. It can never enrol."""
+    fields = {name: metadata[name] for name in ClaimRequest.__struct_fields__ if metadata.get(name) not in (None, "")}
+    for name, value in fields.items():
+        if name in ("progress", "challenge"):
+            fields[name] = _FLAGS.get(str(value).lower(), value)
+        elif type(value) is int and name != "text":  # as a number, digits may have lost their first zeros
+            fields[name] = str(value)
+    return parse_request("claim", msgspec.json.encode(fields)) if "speaker" in fields else None
+
+
 class Event(msgspec.Struct, kw_only=True):
+    kind: ClassVar[str]
     id: str
     """Unique, and the same if the event is delivered twice."""
     seq: int
@@ -72,6 +88,9 @@ class Event(msgspec.Struct, kw_only=True):
 
 
 class HandsetEvent(Event):
+    """Which kind of handset the call comes from."""
+
+    kind = "handset"
     handset: str
     jensen: float
     misfit: float
@@ -80,6 +99,9 @@ class HandsetEvent(Event):
 
 
 class ProgressEvent(Event):
+    """How a request is getting on. Sent only when asked for, with QoS 0."""
+
+    kind = "progress"
     claim_id: str | None
     speaker: str
     score: float | None
@@ -88,6 +110,9 @@ class ProgressEvent(Event):
 
 
 class PromptEvent(Event):
+    """Digits to ask the caller for."""
+
+    kind = "prompt"
     claim_id: str | None
     speaker: str
     digits: str
@@ -96,6 +121,9 @@ class PromptEvent(Event):
 
 
 class DecisionEvent(Event):
+    """The answer to a request. Only `revoked` can follow it."""
+
+    kind = "decision"
     claim_id: str | None
     speaker: str | None
     decision: Decision
@@ -110,6 +138,9 @@ class DecisionEvent(Event):
 
 
 class EndEvent(Event):
+    """The call is over, and any `accept` with it."""
+
+    kind = "end"
     reason: str
     detail: str | None
     decision: Decision | None
@@ -117,11 +148,44 @@ class EndEvent(Event):
 
 
 class Status(msgspec.Struct):
+    """Retained. When a worker is `offline`, no `accept` of its holds."""
+
+    kind: ClassVar = "status"
     worker: str
     status: Literal["online", "offline"]
     model: str
     sources: list[str]
     http: str | None
+
+
+CALL_EVENTS: dict[str, type[Event]] = {
+    kind.kind: kind for kind in (HandsetEvent, ProgressEvent, PromptEvent, DecisionEvent, EndEvent)
+}
+
+
+class CallView(msgspec.Struct, kw_only=True):
+    """A live call, as it stands."""
+
+    call: str
+    worker: str
+    source: str
+    seconds: float
+    speech_seconds: float
+    handset: str | None
+    """None until it is decided."""
+    handset_shares: dict[str, float]
+    jensen: float | None
+    phi: float
+    speaker: str | None
+    score: float | None
+    threshold: float | None
+    """The score that `accept` needs, while a claim is open."""
+    percent: int | None
+    digits: str | None = None
+    """A prompt that is waiting for its answer."""
+    decision: Decision | None = None
+    reason: Reason | None = None
+    detail: str | None = None
 
 
 def decision_event(stamp: dict[str, Any], verdict: Verdict, request: Request | None, model: str) -> DecisionEvent:
@@ -141,32 +205,3 @@ def stamp(call: str, seq: int, worker: str) -> dict[str, Any]:
 def rounded(fact: Any) -> dict[str, Any]:
     """A dataclass's fields, with no more digits than mean anything."""
     return {name: round(value, 3) if isinstance(value, float) else value for name, value in asdict(fact).items()}
-
-
-def canonical(call: str) -> str:
-    """A UUID is the same call in either case."""
-    return call.lower() if _UUID.fullmatch(call) else call
-
-
-@dataclass(frozen=True)
-class Topics:
-    prefix: str = "streamsv/v1"
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"[^+#$/][^+#]*", self.prefix) or self.prefix[-1] == "/" or not self.prefix.isprintable():
-            raise InputError(f"the topic prefix must be like streamsv/v1, with no + or #, not {self.prefix!r}")
-
-    @property
-    def requests(self) -> list[str]:
-        return [f"{self.prefix}/calls/+/{kind}" for kind in _REQUESTS]
-
-    def call(self, call: str, kind: str) -> str:
-        return f"{self.prefix}/calls/{quote(call, safe='')}/{kind}"
-
-    def status(self, worker: str) -> str:
-        return f"{self.prefix}/workers/{quote(worker, safe='')}/status"
-
-    def parse(self, topic: str) -> tuple[str, str]:
-        """The call and the kind of message, from one of a call's topics."""
-        *_, call, kind = topic.split("/")
-        return canonical(unquote(call)), kind

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamsv.bus.broker import Broker
+from streamsv.bus.messages import BadRequest, ClaimRequest, claim_in, parse_request
+from streamsv.bus.topics import Topics
 from streamsv.errors import InputError
-from streamsv.service.bus import Broker
-from streamsv.service.messages import BadRequest, ClaimRequest, Topics, parse_request
 
 
 @given(st.text(min_size=1, max_size=20) | st.sampled_from(["a/b", "+", "#", "%2F", "10.0.0.1:5004"]))
@@ -49,9 +50,25 @@ def test_a_bad_claim_is_explained_without_repeating_it(payload):
     assert "4711" not in request.detail
 
 
+@pytest.mark.parametrize(
+    ("metadata", "claim"),
+    [
+        ({"speaker": 17, "challenge": "True", "progress": "0", "from": "x"}, ClaimRequest("17", challenge=True)),
+        ({"speaker": "ann", "enroll": True, "consent": "yes", "text": ""}, ClaimRequest("ann")),
+        ({"speaker": "", "challenge": "true"}, None),
+    ],
+)
+def test_a_platforms_metadata_can_claim_and_do_nothing_else(metadata, claim):
+    assert claim_in(metadata) == claim
+
+
+def test_a_challenge_that_is_misspelt_does_not_become_a_plain_claim():
+    assert isinstance(claim_in({"speaker": "ann", "challenge": "ture"}), BadRequest)
+
+
 def test_a_brokers_password_is_read_and_never_shown():
     broker = Broker.from_url("mqtts://me:s%40cret@bus.example")
-    assert (broker.address.port, broker.tls, broker.password) == (8883, True, "s@cret")
+    assert (broker.address.port, bool(broker.tls), broker.password) == (8883, True, "s@cret")
     assert "cret" not in repr(broker)
     with pytest.raises(InputError) as error:
         Broker.from_url("mqtt://me:secret@bus.example:port")

@@ -1,0 +1,5 @@
+"""A SIPREC recording server as a source of calls."""
+
+from streamsv_siprec.server import source
+
+__all__ = ["source"]

@@ -1,0 +1,69 @@
+"""Arrays of samples, at any rate and with any channels, on their way to one channel at 8 kHz."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from streamsv.audio.stream import Decoder, Format, to_int16
+from streamsv.errors import InputError
+
+PIECE_SECONDS = 8
+MAX_CHANNELS = 16
+_SAME_CHANNELS = 0.01  # channels that differ by less than this share of their energy are one recording, lossily coded
+_FULL_SCALE = {"i2": 2**15, "i4": 2**31}
+
+
+class Audio(Protocol):
+    def pieces(self) -> Iterator[bytes]:
+        """As 16-bit samples at 8 kHz."""
+
+
+class Narrower:
+    """Takes one stream's pieces. `channel` counts from 1; without it, the channels must be alike."""
+
+    def __init__(self, rate: int, channel: int | None) -> None:
+        self._decoder, self._channel = Decoder(Format("s16le", rate)), channel
+
+    def narrow(self, piece: np.ndarray) -> bytes:
+        """Floats from -1 to 1, as (n_samples, n_channels)."""
+        n_channels, channel = piece.shape[1], self._channel
+        if not np.isfinite(piece).all():
+            raise InputError("some samples are not numbers")
+        if channel is not None and not 1 <= channel <= n_channels:
+            raise InputError(f"there is no channel {channel}; the audio has {n_channels}")
+        if channel is None and n_channels > 1 and len(piece):
+            difference = np.square(piece - piece[:, :1]).mean()
+            if difference > _SAME_CHANNELS * np.square(piece).mean() + 1e-8:
+                raise InputError(f"its {n_channels} channels differ; say which one is the caller with --channel")
+        return self._decoder.decode(to_int16(piece[:, (channel or 1) - 1] * 32768).astype("<i2").tobytes())
+
+    def rest(self) -> bytes:
+        return self._decoder.decode(b"", last=True)
+
+
+def as_floats(samples: np.ndarray) -> np.ndarray:
+    """What `Narrower` takes, from floats or from 16- or 32-bit integers, as (n_samples,) or (n_samples, n_channels)."""
+    if samples.ndim not in (1, 2) or (samples.ndim == 2 and not 0 < samples.shape[1] <= MAX_CHANNELS):
+        raise InputError(f"samples must have the shape (n_samples,) or (n_samples, n_channels), not {samples.shape}")
+    if not (scale := 1 if samples.dtype.kind == "f" else _FULL_SCALE.get(samples.dtype.str[1:])):
+        raise InputError(f"samples must be floats, int16 or int32, not {samples.dtype}")
+    floats = (samples[:, None] if samples.ndim == 1 else samples).astype(np.float32) / np.float32(scale)
+    if (np.abs(floats) > 8).any():
+        raise InputError("floats must lie from -1 to 1; give samples on the 16-bit scale as int16")
+    return floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    array: np.ndarray
+    rate: int
+    channel: int | None = None
+
+    def pieces(self) -> Iterator[bytes]:
+        narrower, size = Narrower(self.rate, self.channel), PIECE_SECONDS * self.rate
+        as_floats(self.array[:0] if self.array.ndim else self.array)
+        for start in range(0, len(self.array), size):
+            yield narrower.narrow(as_floats(self.array[start : start + size]))
+        yield narrower.rest()

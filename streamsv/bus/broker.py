@@ -1,0 +1,56 @@
+"""A broker, as its URL names it."""
+
+import socket
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import aiomqtt
+
+from streamsv.errors import InputError
+from streamsv.plugin import Address
+
+
+def _tls(ca: str | None = None, cert: str | None = None, key: str | None = None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca)
+        if cert:
+            context.load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise InputError(f"cannot use the files that the broker's URL names: {error}") from error
+    return context
+
+
+@dataclass(frozen=True)
+class Broker:
+    address: Address
+    tls: ssl.SSLContext | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_url(cls, url: str) -> Self:
+        """The error does not repeat the URL, which may hold a password."""
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            secure, files = parts.scheme == "mqtts", dict(parse_qsl(parts.query))
+            known = files.keys() <= {"ca", "cert", "key"} if secure else parts.scheme == "mqtt" and not files
+            if known and parts.hostname and not (parts.path.strip("/") or parts.fragment):
+                username, password = (text and unquote(text) for text in (parts.username, parts.password))
+                address = Address(parts.hostname, parts.port or (8883 if secure else 1883))
+                return cls(address, _tls(**files) if secure else None, username, password)
+        raise InputError(
+            "the broker's URL must look like mqtt://HOST:PORT or mqtts://USER:PASSWORD@HOST:PORT?ca=FILE&cert=FILE&key=FILE"
+        )
+
+    def client(self, **options: Any) -> aiomqtt.Client:
+        return aiomqtt.Client(
+            *self.address,
+            username=self.username,
+            password=self.password,
+            tls_context=self.tls,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            **options,
+        )
