@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/streamsv demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .

@@ -15,10 +15,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """docs/settings.md describes each."""
 
     data: Path = msgspec.field(default_factory=lambda: user_data_path("streamsv"))
+    database: str | None = None
+    key: tuple[str, ...] = ()
     model: Path | None = None
     false_accept_rate: float = 0.01
     phi: float | None = None
+    watchlist_false_alarm_rate: Annotated[float, msgspec.Meta(ge=0.0001, le=0.1)] = 0.01
     require_consent: bool = False
+    retention_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
     mqtt: str | None = None
     broker_port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 1883
     topic_prefix: str = "streamsv/v1"
@@ -28,12 +32,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     http: str | None = None
+    tokens: tuple[str, ...] = ()
+    workers: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
+    drain_seconds: Annotated[float, msgspec.Meta(ge=0)] = 0
     max_calls: Annotated[int, msgspec.Meta(ge=1)] = 1500
     idle_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
     claim_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
 
 
-_LISTS = ("source", "allow")
+_LISTS = ("source", "allow", "key", "tokens")
 
 
 def items_of(value: Any) -> Any:

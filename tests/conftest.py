@@ -6,12 +6,12 @@ from hypothesis import HealthCheck, settings
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen, warm_up
-from streamsv.store.speakers import Store
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
-from tests.peers import Mosquitto, Service, Subscriber
+from tests.peers import Subscriber, enrol
 from tests.speech import VOICES, digits, speech
+from tools.servers import Mosquitto, NotInstalledError, Postgres, Service
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -24,8 +24,10 @@ def pytest_addoption(parser):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
     report = yield
+    if call.excinfo and call.excinfo.errisinstance(NotInstalledError):
+        report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], str(call.excinfo.value))
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome = "failed"
     return report
@@ -73,6 +75,12 @@ def mosquitto(tmp_path):
     broker.stop()
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
 @pytest.fixture
 def bus(mosquitto):
     with closing(Subscriber(mosquitto.port)) as subscriber:
@@ -82,13 +90,11 @@ def bus(mosquitto):
 @pytest.fixture
 def serve(tmp_path, mosquitto, model, voiceprints):
     """Starts services on a store that holds Linda and Cori. None may log a traceback."""
-    with closing(Store(tmp_path / "data")) as store:
-        for name in ("linda", "cori"):
-            store.save(name, voiceprints[name], model.bundle, None)
+    enrol(tmp_path / "data", model, voiceprints, "linda", "cori")
     started = []
 
-    def start(*options):
-        started.append(Service(tmp_path, "--mqtt", mosquitto.url, *options))
+    def start(*options, **settings):
+        started.append(Service(tmp_path, "--mqtt", mosquitto.url, *options, **settings))
         return started[-1]
 
     yield start

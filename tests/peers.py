@@ -1,47 +1,28 @@
-"""What a service talks to in the tests, all on loopback: Mosquitto, a subscriber, and a telephone exchange."""
+"""What a service talks to in the tests, all on loopback: real servers, a subscriber, and a telephone exchange."""
 
 import json
-import os
-import re
-import shutil
 import socket
 import subprocess
-import sys
-import time
 import uuid
-from pathlib import Path
+from contextlib import closing
 
 import paho.mqtt.client as mqtt
-import pytest
 
+from streamsv.settings import load_settings
+from streamsv.store.store import Store
 from tools.platforms import frame
-
-LOOPBACK = "127.0.0.1"
-
-
-def free_port():
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
+from tools.servers import LOOPBACK, eventually, program
 
 
-def eventually(find, what="it"):
-    """The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + 90
-    while not (found := find()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return found
+def open_store(folder):
+    """Or the one that STREAMSV_DATABASE names."""
+    return closing(Store(load_settings(data=folder)))
 
 
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex((LOOPBACK, port)) == 0
-
-
-def program(name):
-    """Skips the test if it is not installed."""
-    folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
-    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"needs {name}")
+def enrol(folder, model, voiceprints, *names):
+    with open_store(folder) as store:
+        for name in names:
+            store.speakers.save(name, voiceprints[name], model.bundle, None, None, "test")
 
 
 def certificate(folder):
@@ -51,26 +32,6 @@ def certificate(folder):
     command = [program("openssl"), *options.split(), f"subjectAltName=IP:{LOOPBACK}", "-out", files[0]]
     subprocess.run([*command, "-keyout", files[1]], check=True, capture_output=True)
     return files
-
-
-class Mosquitto:
-    """Its subscribers' sessions outlive a restart."""
-
-    def __init__(self, folder):
-        self.port = free_port()
-        self.url = f"mqtt://{LOOPBACK}:{self.port}"
-        self.settings = settings = folder / "mosquitto.conf"
-        lines = ["user root", "allow_anonymous true", "persistence true", f"persistence_location {folder}/"]
-        settings.write_text("\n".join([f"listener {self.port} {LOOPBACK}", *lines, ""]))
-        self._command = [program("mosquitto"), "-c", settings]
-
-    def start(self):
-        self._process = subprocess.Popen(self._command, stderr=subprocess.DEVNULL)
-        eventually(lambda: listening(self.port), "Mosquitto")
-
-    def stop(self):
-        self._process.terminate()
-        self._process.wait()
 
 
 class Subscriber:
@@ -109,29 +70,6 @@ class Subscriber:
     def close(self):
         self._client.disconnect()
         self._client.loop_stop()
-
-
-class Service:
-    """`streamsv serve` in a process of its own."""
-
-    def __init__(self, folder, *options):
-        self.port, self.http_port, self.log = free_port(), free_port(), folder / f"{uuid.uuid4()}.log"
-        listeners = ["--source", f"audiosocket={LOOPBACK}:{self.port}", "--http", f"{LOOPBACK}:{self.http_port}"]
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "streamsv", "serve", *listeners, *options], stderr=log
-            )
-        self.logged("connected to the broker")
-        found = re.findall(r"(\S+) is listening on [\d.]+:(\d+)", self.log.read_text())
-        self.ports = {name: int(port) for name, port in found}
-
-    def logged(self, text):
-        eventually(lambda: text in self.log.read_text() or self.process.poll() is not None, text)
-        assert text in self.log.read_text()
-
-    def stop(self):
-        self.process.terminate()
-        return self.process.wait(60)
 
 
 class Dialler:

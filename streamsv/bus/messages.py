@@ -137,6 +137,15 @@ class DecisionEvent(Event):
     challenge: Literal["passed", "failed", "none"] = "none"
 
 
+class WatchlistEvent(Event):
+    """The caller's voice matches a known fraudster's, so no `accept` holds on this call."""
+
+    kind = "watchlist"
+    entry: str
+    score: float
+    speech_seconds: float
+
+
 class EndEvent(Event):
     """The call is over, and any `accept` with it."""
 
@@ -159,7 +168,7 @@ class Status(msgspec.Struct):
 
 
 CALL_EVENTS: dict[str, type[Event]] = {
-    kind.kind: kind for kind in (HandsetEvent, ProgressEvent, PromptEvent, DecisionEvent, EndEvent)
+    kind.kind: kind for kind in (HandsetEvent, ProgressEvent, PromptEvent, DecisionEvent, WatchlistEvent, EndEvent)
 }
 
 
@@ -181,6 +190,7 @@ class CallView(msgspec.Struct, kw_only=True):
     threshold: float | None
     """The score that `accept` needs, while a claim is open."""
     percent: int | None
+    watchlist: str | None
     digits: str | None = None
     """A prompt that is waiting for its answer."""
     decision: Decision | None = None

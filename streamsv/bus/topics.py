@@ -29,6 +29,10 @@ class Topics:
     def worker(self, worker: str | None, kind: str = "status") -> str:
         return f"{self.prefix}/workers/{_level(worker)}/{kind}"
 
+    def roll(self, id: str | None, kind: str) -> str:
+        """Between workers."""
+        return f"{self.prefix}/roll/{_level(id)}/{kind}"
+
     def parse(self, topic: str) -> tuple[str, str]:
         """The call or the worker, and the kind of message."""
         *_, name, kind = topic.split("/")

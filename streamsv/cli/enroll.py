@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from streamsv.cli.options import Channel, Config, Consent, Data, ModelFolder
+from streamsv.cli.options import Channel, Config, Consent, Data, ModelFolder, user
 from streamsv.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _enrol(
     from streamsv.verify.voiceprint import checked_text
 
     speaker, consent = checked_text(speaker), None if consent is None else checked_text(consent, "consent reference")
-    enrolment = site.enrol(speaker, said, consent, skip)
+    enrolment = site.enrol(speaker, said, consent, user(), skip)
     verdict, digits = enrolment.verdict, enrolment.voiceprint.digits if enrolment.voiceprint else None
     if verdict.decision is not Decision.ENROLLED:
         raise InputError(f"{speaker} was not enrolled: {verdict.detail}")

@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from streamsv.cli import calibrate, demo, enroll, evaluate, mic, serve, speakers, train, verify, watch
+from streamsv.cli import (
+    audit,
+    calibrate,
+    demo,
+    enroll,
+    evaluate,
+    key,
+    mic,
+    serve,
+    speakers,
+    train,
+    verify,
+    watch,
+    watchlist,
+)
 from streamsv.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,11 +33,14 @@ for command in (
     evaluate.evaluate,
     calibrate.calibrate,
     watch.watch,
+    audit.audit,
 ):
     app.command()(command)
 app.add_typer(mic.app, name="mic")
 app.add_typer(train.app, name="train")
 app.add_typer(speakers.app, name="speakers")
+app.add_typer(watchlist.app, name="watchlist")
+app.add_typer(key.app, name="key")
 
 
 def _show_version(wanted: bool) -> None:

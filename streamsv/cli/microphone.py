@@ -22,6 +22,7 @@ from streamsv.bus.messages import (
     parse_request,
 )
 from streamsv.cli.meters import decibels, meters
+from streamsv.cli.options import user
 from streamsv.cli.words import COLOURS, describe
 from streamsv.errors import InputError
 from streamsv.service.loop import run
@@ -81,7 +82,7 @@ async def _converse(running: Worker, request: Request, stream: Any, seconds: flo
         running.switchboard.open(f"mic-{uuid.uuid4()}", "mic", over.set, show),
         Format(rate=int(stream.samplerate)),
     )
-    session.request(request)
+    session.request(request, user())
     console.print(f"Call {session.id} is listening. Speak as you would on the telephone.", soft_wrap=True)
     with stream, Live(console=console, transient=True) as live:
         for _ in range(round(seconds * _READS_A_SECOND)):

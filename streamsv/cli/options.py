@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import getpass
 from pathlib import Path
 from typing import Annotated
 
@@ -15,5 +16,14 @@ Channel = Annotated[int | None, Option(min=1, help="The caller's channel, from 1
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Mqtt = Annotated[str | None, Option(metavar="URL", help="The broker: mqtt://HOST:PORT")]
 Consent = Annotated[str | None, Option(metavar="REFERENCE", help="Where the speaker's consent is on record.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask first.")]
 Speaker = Annotated[str, Argument(help="The speaker's id.")]
 List = Annotated[Path, Argument(metavar="LIST", help="A table of recordings, or a folder with one for each speaker.")]
+
+
+def user() -> str:
+    """As the audit trail names whoever runs a command."""
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "cli"

@@ -1,92 +1,132 @@
 """`streamsv speakers`"""
 
-from contextlib import closing
-from datetime import UTC, datetime
+import sys
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-from typer import Option, Typer, confirm
+from typer import Argument, Exit, Option, Typer, confirm
 
-from streamsv.cli.options import Config, Data, Json, Speaker
-from streamsv.cli.tables import print_table
+from streamsv.cli.options import Config, Data, Json, Speaker, Yes, user
+from streamsv.cli.stored import open_store, print_json, print_views
 from streamsv.errors import InputError
 
-if TYPE_CHECKING:
-    from streamsv.store import speakers
-
-app = Typer(no_args_is_help=True, help="List, show and delete enrolled speakers.")
+app = Typer(no_args_is_help=True, help="List, erase, export and import enrolled speakers.")
 
 
-def _open(config: Path | None, data: Path | None) -> "closing[speakers.Store]":
-    from streamsv.settings import load_settings
-    from streamsv.store.speakers import Store
-
-    return closing(Store(load_settings(config, data=data).data))
-
-
-def _find(store: "speakers.Store", name: str) -> "speakers.Speaker":
+def _name(speaker: str) -> str:
     from streamsv.verify.voiceprint import checked_text
 
-    if speaker := store.speaker(checked_text(name)):
-        return speaker
-    raise InputError(f"{name} is not enrolled")
+    return checked_text(speaker)
 
 
-def _facts(speaker: "speakers.Speaker") -> dict[str, Any]:
-    enrolled, updated, throttled = (
-        datetime.fromtimestamp(time, UTC) for time in (speaker.enrolled_at, speaker.updated_at, speaker.throttled_until)
-    )
-    return {
-        "speaker": speaker.id,
-        "speech_seconds": round(speaker.speech_seconds, 1),
-        "model": speaker.model,
-        "consent": speaker.consent,
-        "enrolled_at": f"{enrolled:%FT%TZ}",
-        "updated_at": f"{updated:%FT%TZ}",
-        "throttled_until": f"{throttled:%FT%TZ}" if throttled > datetime.now(UTC) else None,
-    }
-
-
-def _print_json(value: Any) -> None:
-    import msgspec
-
-    print(msgspec.json.encode(value).decode())
+def _summary(counts: Counter[str]) -> str:
+    kinds = {"speakers": "speakers", "opt_outs": "opt-outs", "watchlist": "watchlist entries", "audit": "audit records"}
+    return ", ".join(f"{counts[kind]} {words}" for kind, words in kinds.items())
 
 
 @app.command("list")
 def list_speakers(json: Json = False, data: Data = None, config: Config = None) -> None:
     """List everyone who is enrolled."""
-    with _open(config, data) as store:
-        everyone = [_facts(speaker) for speaker in store.all()]
-    columns = ["speaker", "speech_seconds", "model", "updated_at"]
-    if json:
-        _print_json(everyone)
-    else:
-        print_table([columns, *([str(facts[column]) for column in columns] for facts in everyone)])
+    from streamsv.store.views import SpeakerView
+
+    with open_store(config, data) as store:
+        print_views(
+            map(SpeakerView.of, store.speakers.all()), ["speaker", "speech_seconds", "model", "updated_at"], json
+        )
 
 
 @app.command()
 def show(speaker: Speaker, json: Json = False, data: Data = None, config: Config = None) -> None:
     """Show what is stored about a speaker, all but the voiceprint."""
-    with _open(config, data) as store:
-        facts = _facts(_find(store, speaker))
+    from msgspec.structs import asdict
+
+    from streamsv.store.views import view_of
+
+    with open_store(config, data) as store:
+        if not (view := view_of(store, _name(speaker))):
+            raise InputError(f"{speaker} is not enrolled")
     if json:
-        _print_json(facts)
+        print_json(view)
     else:
-        print("\n".join(f"{name}: {value}" for name, value in facts.items() if value is not None))
+        print("\n".join(f"{name}: {value}" for name, value in asdict(view).items() if value is not None))
 
 
 @app.command()
-def delete(
-    speaker: Speaker,
-    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+def delete(speaker: Speaker, yes: Yes = False, data: Data = None, config: Config = None) -> None:
+    """Erase a speaker's voiceprint. No audio is kept, so this cannot be undone."""
+    with open_store(config, data) as store:
+        if not store.speakers.find(name := _name(speaker)):
+            raise InputError(f"{name} is not enrolled")
+        if not yes:
+            confirm(f"Erase the voiceprint of {name}?", abort=True)
+        store.speakers.delete(name, user())
+    print(f"deleted {name}")
+
+
+@app.command()
+def opt_out(speaker: Speaker, yes: Yes = False, data: Data = None, config: Config = None) -> None:
+    """Erase any voiceprint, and refuse to enrol this speaker until `opt-in`."""
+    with open_store(config, data) as store:
+        if store.speakers.find(name := _name(speaker)) and not yes:
+            confirm(f"Erase the voiceprint of {name}?", abort=True)
+        store.speakers.opt_out(name, user())
+    print(f"{name} has opted out")
+
+
+@app.command()
+def opt_in(speaker: Speaker, data: Data = None, config: Config = None) -> None:
+    """Lift an opt-out."""
+    with open_store(config, data) as store:
+        if not store.speakers.opt_in(name := _name(speaker), user()):
+            raise InputError(f"{name} has not opted out")
+    print(f"{name} may enrol again")
+
+
+@app.command()
+def purge(
+    days: Annotated[float, Argument(min=0, help="With no enrolment and no accept.")],
+    yes: Yes = False,
     data: Data = None,
     config: Config = None,
 ) -> None:
-    """Erase a speaker's voiceprint. No audio is kept, so this cannot be undone."""
-    with _open(config, data) as store:
-        name = _find(store, speaker).id
+    """Erase the voiceprints that have gone unused for so long, and as old a part of the audit trail."""
+    from streamsv.store.store import DAY
+
+    with open_store(config, data) as store:
         if not yes:
-            confirm(f"Erase the voiceprint of {name}?", abort=True)
-        store.delete(name)
-    print(f"deleted {name}")
+            n_unused = store.speakers.count_unused(store.clock() - days * DAY)
+            confirm(f"Erase {n_unused} voiceprints, and the audit trail from over {days:g} days ago?", abort=True)
+        print(f"purged {store.purge(days, user())} voiceprints")
+
+
+@app.command()
+def export(file: Path, data: Data = None, config: Config = None) -> None:
+    """Write the whole store to FILE, encrypted with a new key in FILE.key."""
+    from streamsv.store import archive
+
+    with open_store(config, data) as store:
+        print(f"exported {_summary(archive.export(store, file, user()))}")
+    print(f"its key is in {archive.key_beside(file)}: keep the two apart")
+
+
+@app.command("import")
+def import_(
+    file: Path,
+    key_file: Annotated[Path | None, Option(metavar="FILE", help="[default: FILE.key]")] = None,
+    data: Data = None,
+    config: Config = None,
+) -> None:
+    """Add an export to the store. Nothing is overwritten; exits 1 if anything was left out for that."""
+    from streamsv.store import archive
+
+    skipped = False
+
+    def skip(why: str) -> None:
+        nonlocal skipped
+        skipped = True
+        print(f"skipped: {why}", file=sys.stderr)
+
+    with open_store(config, data) as store:
+        print(f"imported {_summary(archive.import_(store, file, key_file or archive.key_beside(file), user(), skip))}")
+    raise Exit(int(skipped))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from streamsv.cli.options import Channel, Config, Data, FalseAcceptRate, Json, ModelFolder, Phi, Speaker
+from streamsv.cli.options import Channel, Config, Data, FalseAcceptRate, Json, ModelFolder, Phi, Speaker, user
 
 
 def verify(
@@ -36,7 +36,7 @@ def verify(
     speaker, recording = checked_text(speaker), Recording(file, channel=channel)
     text = None if text is None else digits_of(text)
     with open_site(settings) as site:
-        verdicts, judge = site.verify(speaker, recording, text)
+        verdicts, judge = site.verify(speaker, recording, text, user())
     event = decision_event(stamp(file.name, len(verdicts), "cli"), verdicts[-1], ClaimRequest(speaker), judge)
     print(msgspec.json.encode(event).decode() if json else describe(event))
     raise Exit(0 if event.decision is Decision.ACCEPT else 1)

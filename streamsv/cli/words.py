@@ -1,6 +1,15 @@
 """Events as a line of text."""
 
-from streamsv.bus.messages import DecisionEvent, EndEvent, Event, HandsetEvent, ProgressEvent, PromptEvent, Status
+from streamsv.bus.messages import (
+    DecisionEvent,
+    EndEvent,
+    Event,
+    HandsetEvent,
+    ProgressEvent,
+    PromptEvent,
+    Status,
+    WatchlistEvent,
+)
 
 COLOURS = {"accept": "bold green", "enrolled": "bold", "reject": "bold red", "revoked": "bold red"}
 
@@ -18,6 +27,8 @@ def describe(event: Event | Status) -> str:
     if isinstance(event, ProgressEvent):
         state = f"{event.percent} %" if event.percent is not None else event.score and f"score {event.score:+.1f}"
         return f"{event.speaker} after {event.speech_seconds:.1f} s of speech: {state or 'listening'}"
+    if isinstance(event, WatchlistEvent):
+        return f"matches {event.entry} after {event.speech_seconds:.1f} s of speech, score {event.score:+.1f}"
     if isinstance(event, PromptEvent):
         return f"say {' '.join(event.digits)}"
     if isinstance(event, HandsetEvent):

@@ -21,6 +21,7 @@ from streamsv.engine.events import (
     OpinionWanted,
     Progressed,
     Prompted,
+    Recognised,
 )
 from streamsv.engine.feed import PCM, Feed
 from streamsv.engine.recital import Recital
@@ -33,6 +34,7 @@ from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.recited import RecitedTrial
 from streamsv.verify.scoring import Claimed, Policy, Scorer
 from streamsv.verify.trial import Trial, Verdicts
+from streamsv.verify.watchlist import Hit, Watchlist
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +54,16 @@ class Call:
     """
 
     def __init__(
-        self, model: Model, policy: Policy, wake: Callable[["Call"], None], owner: Any, thorough: bool
+        self,
+        model: Model,
+        policy: Policy,
+        watchlists: Callable[[], Sequence[Watchlist]],
+        wake: Callable[["Call"], None],
+        owner: Any,
+        thorough: bool,
     ) -> None:
-        self._policy, self._wake, self._thorough = policy, wake, thorough
+        self._policy, self._watchlists, self._wake, self._thorough = policy, watchlists, wake, thorough
+        self.hit: Hit | None = None
         self.owner = owner
         self._inbox: deque[Callable[[], None]] = deque()
         self._urgent: deque[Callable[[], None]] = deque()  # done before any further block
@@ -99,9 +108,11 @@ class Call:
         """Report a verdict that was reached elsewhere, in its turn among the call's events."""
         self._queue(partial(self.events.append, Decided(ticket, verdict)))
 
-    def withdraw_claims(self, revoke: bool) -> None:
-        """Make undecided claims `inconclusive`, and with `revoke` take back any `accept`."""
-        self._queue(partial(self._withdraw_claims, revoke))
+    def withdraw_claims(
+        self, revoke: bool, instead: Decision = Decision.INCONCLUSIVE, reason: Reason = Reason.REPLACED
+    ) -> None:
+        """Give undecided claims a decision `instead`, and with `revoke` take back any `accept`."""
+        self._queue(partial(self._withdraw_claims, revoke, instead, reason))
 
     def enrol(self, request: Enrolling) -> None:
         """Make a voiceprint once the call has had enough speech, or when it ends. It replaces an unfinished one."""
@@ -129,7 +140,15 @@ class Call:
         jensen = handset.jensen if handset else None
         percent = enrolling.percent(self._heard(enrolling)) if enrolling else None
         return Glance(
-            evidence.speech_seconds, evidence.handset_name, shares, jensen, self._ear.phi, score, threshold, percent
+            evidence.speech_seconds,
+            evidence.handset_name,
+            shares,
+            jensen,
+            self._ear.phi,
+            score,
+            threshold,
+            percent,
+            self.hit.entry if self.hit else None,
         )
 
     def next_block(self) -> list[bytes]:
@@ -152,9 +171,12 @@ class Call:
 
     def hear(self, spans: np.ndarray, rows: np.ndarray) -> None:
         """Take the block that `next_block` gave, with its features."""
+        for watchlist in self._watchlists():
+            self._ear_of(watchlist.model)
         for ear in self._ears.values():
             if block := ear.hear(spans, rows, attentive=not self._n_unattended):
                 self._announce_handset()
+                self._screen(ear)
                 for claim in self._claims:
                     if claim.ear is ear:
                         self._report(claim, claim.trial.hear(block))
@@ -205,6 +227,20 @@ class Call:
                 )
             )
 
+    def _screen(self, ear: Ear, now: bool = False) -> None:
+        if not self.hit and (watchlists := self._watchlists()) and (hit := ear.screen(watchlists, now)):
+            self.hit = hit
+            self.events.append(Recognised(hit, self.evidence.speech_seconds))
+            self._turn_away(hit)
+
+    def _screen_now(self) -> None:
+        for ear in self._ears.values():
+            self._screen(ear, now=True)
+
+    def _turn_away(self, hit: Hit) -> None:
+        self._withdraw_claims(True, Decision.REJECT, Reason.WATCHLIST, hit.detail)
+        self._drop_enrolment(Decision.REJECT, Reason.WATCHLIST, hit.detail)
+
     def _start_claim(
         self,
         tickets: Sequence[Any],
@@ -218,6 +254,8 @@ class Call:
         ear = self._ear_of(scorer.model)
         trial = (RecitedTrial if text else Trial)(scorer, claimed, ear.evidence, attempt)
         self._claims.append(claim := _Claim(tickets, trial, scorer.model, ear, progress))
+        if self.hit:
+            return self._turn_away(self.hit)
         self._report(claim, trial.start())
         if text and isinstance(trial, RecitedTrial) and trial.undecided:
             recital = Recital(scorer.model.require_digits(), text)
@@ -226,17 +264,18 @@ class Call:
                 self.events.append(Prompted(tickets[0], text))
 
     def _judge(self, claim: _Claim, trial: RecitedTrial, recitation: Recitation | None) -> None:
+        self._screen_now()
         if trial.undecided:
             claim.ear.conclude()
             self._announce_handset()
             self._report(claim, trial.judge(recitation))
 
-    def _withdraw_claims(self, revoke: bool) -> None:
+    def _withdraw_claims(self, revoke: bool, instead: Decision, reason: Reason, detail: str | None = None) -> None:
         for claim in self._claims:
-            self._report(claim, claim.trial.abandon(Decision.INCONCLUSIVE, Reason.REPLACED))
+            self._report(claim, claim.trial.abandon(instead, reason, detail))
             self._feed.stop_reciting(claim.tickets[0])
             if revoke:
-                self._report(claim, claim.trial.revoke(Reason.REPLACED))
+                self._report(claim, claim.trial.revoke(reason, detail))
 
     def _report(self, claim: _Claim, verdicts: Verdicts) -> None:
         self.events += [Decided(claim.tickets[row], verdict) for row, verdict in verdicts]
@@ -252,6 +291,8 @@ class Call:
     def _start_enrolment(self, request: Enrolling) -> None:
         self._drop_enrolment(Decision.ERROR, Reason.REPLACED)
         self._enrolling = request
+        if self.hit:
+            return self._turn_away(self.hit)
         self._take_digits(request, request.text or request.next_prompt(self._heard(request)))
 
     def _heard(self, request: Enrolling) -> list[Evidence]:
@@ -281,6 +322,9 @@ class Call:
             self._enrol(request, None)
 
     def _enrol(self, request: Enrolling, embedding: np.ndarray | None) -> None:
+        self._screen_now()
+        if self._enrolling is not request:
+            return
         ours, judged = self._heard(request)
         embeddings = {} if embedding is None else {request.scorer.model.large_id: embedding}
         recitations = request.recitations or ([None] if request.draw else [])
@@ -292,9 +336,9 @@ class Call:
         self._enrolling = None
         self.events.append(EnrolmentHeard(request.ticket, enrolment))
 
-    def _drop_enrolment(self, decision: Decision, reason: Reason) -> None:
+    def _drop_enrolment(self, decision: Decision, reason: Reason, detail: str | None = None) -> None:
         if self._enrolling:
-            verdict = Verdict(decision, reason, speech_seconds=self.evidence.speech_seconds)
+            verdict = Verdict(decision, reason, detail, speech_seconds=self.evidence.speech_seconds)
             self.events.append(EnrolmentHeard(self._enrolling.ticket, Enrolment(verdict)))
             self._feed.stop_reciting(self._enrolling.ticket)
             self._enrolling = None
@@ -303,6 +347,7 @@ class Call:
         for ear in self._ears.values():
             ear.conclude()
         self._announce_handset()
+        self._screen_now()
         for claim in self._claims:
             self._report(claim, claim.trial.finish())
         if self._enrolling:

@@ -1,5 +1,7 @@
 """One model listening to one call: the speech gate, the handset decision, and the sums that scoring needs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numba import njit
 
@@ -12,6 +14,7 @@ from streamsv.models.network import Network
 from streamsv.verify.evidence import ATTENTION, PASSAGE, Block, Evidence
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
+from streamsv.verify.watchlist import Hit, Watchlist, next_screening
 
 _DOUBT = 3  # log odds against speech: losing a block costs little, and music in a voiceprint much
 
@@ -51,7 +54,8 @@ class Ear:
         self.evidence = Evidence(np.zeros(len(model.encoder.out), np.float32), mixtures)
         self.position = 0
         """Blocks of speech so far."""
-        self._n_attended = 0
+        self._n_attended = self._screened = 0
+        self._screening_due = next_screening(0)
 
     def hear(self, spans: np.ndarray, rows: np.ndarray, attentive: bool) -> Block | None:
         """Take a block if it is speech."""
@@ -74,6 +78,14 @@ class Ear:
         if self.gate.open:
             self.position += 1
             self.evidence.steps += BLOCK
+
+    def screen(self, watchlists: Sequence[Watchlist], now: bool) -> Hit | None:
+        """After fixed amounts of speech, or `now` if there has been any since the last time."""
+        if self.position == self._screened or not (now or self.position >= self._screening_due):
+            return None
+        self._screened, self._screening_due = self.position, next_screening(self.position)
+        ours = (watchlist for watchlist in watchlists if watchlist.model.extractor == self.model.extractor)
+        return next(filter(None, (watchlist.screen(self.evidence) for watchlist in ours)), None)
 
     def handset_so_far(self) -> Handset | None:
         """The decision, or what it would be now."""

@@ -1,5 +1,6 @@
 """The engine's turn: every call's new audio, a block at a time, with the spectra of several calls taken together."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,7 @@ from streamsv.features.framing import stack
 from streamsv.features.spectrum import analyse
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
+from streamsv.verify.watchlist import Watchlist
 
 _GROUP = 32  # calls whose blocks are analysed in one go
 
@@ -16,13 +18,13 @@ _GROUP = 32  # calls whose blocks are analysed in one go
 class Engine:
     """A call's events depend on its own bytes and requests, and on their order, but on nothing else."""
 
-    def __init__(self, model: Model, policy: Policy) -> None:
-        self.model, self.policy = model, policy
+    def __init__(self, model: Model, policy: Policy, watchlists: Sequence[Watchlist] = ()) -> None:
+        self.model, self.policy, self.watchlists = model, policy, watchlists
         self._awake: dict[Call, None] = {}
 
     def open(self, owner: Any = None, thorough: bool = False) -> Call:
         """`owner` is kept on the call for whoever reads its events."""
-        return Call(self.model, self.policy, self._awake.setdefault, owner, thorough)
+        return Call(self.model, self.policy, self._watchlists, self._awake.setdefault, owner, thorough)
 
     @property
     def n_awake(self) -> int:
@@ -43,6 +45,10 @@ class Engine:
                 events += [(call, event) for event in call.events]
                 call.events.clear()
         return events
+
+    def _watchlists(self) -> Sequence[Watchlist]:
+        """They may be replaced during a call."""
+        return self.watchlists
 
     @staticmethod
     def _hear_one_block_each(calls: list[Call]) -> list[Call]:

@@ -9,6 +9,7 @@ import numpy as np
 from streamsv.handset.compensation import Compensation
 from streamsv.verify.enrolment import Enrolment
 from streamsv.verify.outcomes import Verdict
+from streamsv.verify.watchlist import Hit
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,14 @@ class Prompted:
 class Decided:
     ticket: Any
     verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Recognised:
+    """The caller is on the watchlist. It comes once, before the decisions that follow from it."""
+
+    hit: Hit
+    speech_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +86,7 @@ class Glance:
     score: float | None
     threshold: float | None
     percent: int | None
+    watchlist: str | None
 
 
-Event = HandsetDecided | Progressed | Prompted | Decided | EnrolmentHeard | OpinionWanted | Ended
+Event = HandsetDecided | Progressed | Prompted | Decided | Recognised | EnrolmentHeard | OpinionWanted | Ended

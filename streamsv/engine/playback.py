@@ -1,6 +1,6 @@
 """Recordings played through the engine as calls, so that a file is judged exactly as the live call would be."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -17,8 +17,9 @@ from streamsv.features.spectrum import analyse
 from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol, voiceprint_of
 from streamsv.verify.evidence import Evidence, speech_of
 from streamsv.verify.model import Model
-from streamsv.verify.outcomes import Decision, Verdict
+from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.watchlist import Hit, Watchlist, coarse, nearest
 
 
 def settle(engine: Engine) -> list[Event]:
@@ -43,14 +44,18 @@ class Playback:
         self._engine, self._call = engine, call
 
     @classmethod
-    def claiming(cls, known: Known, speaker: str, text: str | None) -> Self:
+    def claiming(cls, known: Known, speaker: str, text: str | None, watchlists: Sequence[Watchlist] = ()) -> Self:
         scorer = known.scorer
         if text:
             scorer.model.require_digits()
-        engine = Engine(scorer.model, scorer.policy)
+        engine = Engine(scorer.model, scorer.policy, watchlists)
         call = engine.open()
         call.claim([None], scorer, scorer.claimed({speaker: known.voiceprint}), text=text)
         return cls(engine, call)
+
+    @property
+    def hit(self) -> Hit | None:
+        return self._call.hit
 
     def feed(self, piece: bytes) -> list[Event]:
         self._call.feed(piece)
@@ -82,13 +87,16 @@ def enrolment_of(
     speaker: str,
     said: Iterable[tuple[Audio, str | None]],
     known: Known | None,
+    watchlists: Sequence[Watchlist] = (),
     skip: Callable[[InputError], None] | None = None,
 ) -> Enrolment:
     """From recordings, each with any digits that it starts with. `skip` takes the error of one that is unreadable."""
     ours, judged = [], []
     for audio, text in said:
         try:
-            heard = listen(Engine(scorer.model, scorer.policy), audio.pieces(), text)
+            heard, hit = _listen(Engine(scorer.model, scorer.policy, watchlists), audio.pieces(), text)
+            if hit:
+                return Enrolment(Verdict(Decision.REJECT, Reason.WATCHLIST, hit.detail))
             other = known.scorer if known and known.scorer.model is not scorer.model else None
             judged.append(listen(Engine(other.model, other.policy), audio.pieces()) if other else heard)
             ours.append(heard)
@@ -104,11 +112,15 @@ def enrolment_of(
 
 def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> Evidence:
     """The evidence in all of a recording, which starts with the digits of any `text`."""
+    return _listen(engine, audio, text)[0]
+
+
+def _listen(engine: Engine, audio: Iterable[bytes], text: str | None) -> tuple[Evidence, Hit | None]:
     call = engine.open(thorough=True)
     if text:
         call.recite(text)
     play(engine, call, audio)
-    return with_embedding(engine.model, call.evidence)
+    return with_embedding(engine.model, call.evidence), call.hit
 
 
 def with_embedding(model: Model, evidence: Evidence) -> Evidence:
@@ -125,6 +137,7 @@ def warm_up(model: Model) -> None:
     ear.gate.passes(analyse(spans))
     ear.take(spans, analyse(spans), attentive=True)
     ear.conclude()
+    nearest(coarse(model.cohort), coarse(model.cohort[0]))
     if model.digits:
         recital = Recital(model.digits, "0")
         recital.hear(spans.ravel(), spoken=True)

@@ -6,9 +6,9 @@ import selectors
 import socket
 import ssl
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
-from streamsv.plugin.interface import Address, Host
+from streamsv.plugin.interface import Address
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,16 @@ GREETING_SECONDS = 5
 _DATAGRAM = 65_536
 
 
-def accepted(host: Host, listener: socket.socket, n_open: int) -> Iterator[tuple[socket.socket, Address]]:
+class Door(Protocol):
+    """The part of a `Host` that says who may connect."""
+
+    @property
+    def max_calls(self) -> int: ...
+
+    def admits(self, peer_ip: str) -> bool: ...
+
+
+def accepted(host: Door, listener: socket.socket, n_open: int) -> Iterator[tuple[socket.socket, Address]]:
     """The waiting connections that the allow-list admits and there is room for, non-blocking. Others are closed."""
     for _ in range(host.max_calls + SPARE_CONNECTIONS):
         try:
@@ -46,7 +55,7 @@ class Acceptor:
 
     def __init__(
         self,
-        host: Host,
+        host: Door,
         listener: socket.socket,
         protocol: Callable[[Address], asyncio.BaseProtocol],
         tls: ssl.SSLContext | None = None,
@@ -55,9 +64,10 @@ class Acceptor:
         self._tls: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": GREETING_SECONDS} if tls else {}
         self._greeting: set[asyncio.Task[None]] = set()
         self._transports: list[asyncio.Transport] = []
-        host.every_tick(self._accept)
+        asyncio.get_running_loop().add_reader(listener, self._accept)
 
     def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._listener)
         self._listener.close()
         for task in self._greeting:
             task.cancel()
@@ -65,7 +75,8 @@ class Acceptor:
             transport.close()
 
     def _accept(self) -> None:
-        self._transports = [transport for transport in self._transports if not transport.is_closing()]
+        if len(self._transports) + len(self._greeting) >= self._host.max_calls:
+            self._transports = [transport for transport in self._transports if not transport.is_closing()]
         for peer, name in accepted(self._host, self._listener, len(self._transports) + len(self._greeting)):
             self._greeting.add(task := asyncio.create_task(self._greet(peer, name)))
             task.add_done_callback(self._greeting.discard)

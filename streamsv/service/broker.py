@@ -10,6 +10,8 @@ from amqtt.errors import BrokerError
 from streamsv.errors import InputError
 from streamsv.plugin import Address
 
+log = logging.getLogger(__name__)
+
 
 @asynccontextmanager
 async def embedded_broker(port: int) -> AsyncIterator[Address]:
@@ -30,6 +32,7 @@ async def embedded_broker(port: int) -> AsyncIterator[Address]:
             f"the embedded broker cannot listen on {address}: {error.__cause__ or error}. "
             f"To use a broker that is already there, pass --mqtt mqtt://{address}"
         ) from error
+    log.info("the embedded broker is listening on mqtt://%s", address)
     try:
         yield address
     finally:

@@ -1,10 +1,12 @@
 """Events on disk until the broker has acknowledged them, so that neither an outage nor a restart loses one."""
 
 import itertools
+import json
 import logging
 import secrets
 import socket
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 MAX_EVENTS = 1_000_000
 """With this many waiting, the worker takes no new calls."""
 
+_SPEAKER = "json_extract(CAST(payload AS TEXT), '$.speaker')"
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
@@ -126,6 +129,25 @@ class Outbox:
             self.failing = True
         else:
             self._changes, self._erased, self.failing = _Changes({}, set(), {}), self._delivered, False
+
+    def speakers(self) -> set[str]:
+        """Those whom the waiting letters name."""
+        self.flush()
+        with suppress(sqlite3.Error):
+            return {row[0] for row in self._database.execute(f"SELECT DISTINCT {_SPEAKER} FROM events") if row[0]}
+        return set()
+
+    def redact(self, speakers: set[str]) -> bool:
+        """Take what was learnt from these voices out of the waiting letters, and all delivered ones out of the file."""
+        self.flush()
+        blank = "CAST(json_replace(CAST(payload AS TEXT), '$.score', NULL, '$.same_handset', NULL) AS BLOB)"
+        query = f"UPDATE events SET payload = {blank} WHERE {_SPEAKER} IN (SELECT value FROM json_each(?))"
+        with suppress(sqlite3.Error):
+            with self._database:
+                self._database.execute(query, [json.dumps(list(speakers))])
+            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not self.failing
+        return False
 
     def close(self) -> None:
         self.flush()

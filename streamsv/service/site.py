@@ -1,116 +1,131 @@
-"""A site's enrolled speakers, as claims and enrolments meet them. The service and the command line both come here."""
+"""A site's speakers, as claims and enrolments meet them. The service and the command line both come here."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from streamsv.audio.samples import Audio
 from streamsv.engine.playback import Playback, enrolment_of, verdicts_of
 from streamsv.errors import InputError
+from streamsv.service.standards import Standards
 from streamsv.settings import Settings
-from streamsv.store.speakers import MAX_FAILURES, ConflictError, Speaker, Store
-from streamsv.verify.cohort import SITE_VOICES
+from streamsv.store.audit import Deed
+from streamsv.store.outcomes import MAX_FAILURES, Outcome
+from streamsv.store.speakers import ConflictError, OptedOutError, Speaker
+from streamsv.store.store import Store
+from streamsv.store.watchlist import Entry
 from streamsv.verify.enrolment import Enrolment, Known
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scoring import Policy, Scorer
-from streamsv.verify.voiceprint import Voiceprint
+from streamsv.verify.scoring import Policy
+from streamsv.verify.watchlist import Hit
 
-_MAX_EARLIER_MODELS = 4
+ERASED = Verdict(Decision.NOT_ENROLLED, Reason.ERASED, "the voiceprint was erased meanwhile")
+_OPTED_OUT = Verdict(Decision.OPTED_OUT, detail="the speaker has opted out")
+Said = Iterable[tuple[Audio, str | None]]
+"""Recordings, each with any digits that it starts with."""
+
+
+class Found(NamedTuple):
+    speaker: Speaker
+    known: Known
+
+
+class Errand(NamedTuple):
+    """A request, as the audit trail has it."""
+
+    actor: str
+    action: str
+    speaker: str
+    call: str | None = None
+
+    def outcome(self, verdict: Verdict, tested: Speaker | None = None) -> Outcome:
+        deed = Deed(self.actor, self.action, self.speaker, verdict.decision, self.call)
+        return Outcome(deed, tested.enrolled_at if tested else None)
+
+
+def outcome_of_hit(hit: Hit, call: str | None) -> Outcome:
+    return Outcome(Deed("watchlist", "screen", hit.entry, "hit", call))
 
 
 class Site:
-    """Its methods wait on the store, and must not run at the same time as each other."""
+    """Its methods wait on the store. Threads may share it."""
 
-    def __init__(self, store: Store, model: Model, policy: Policy, require_consent: bool = False) -> None:
-        self._store, self.model, self.policy, self._require_consent = store, model, policy, require_consent
-        self._revisions: dict[str, str] = {}
-        self._voices: dict[str, Voiceprint] = {}
-        self._earlier: dict[str, Scorer] = {}
-        self.scorer = Scorer(model, policy, {})
-        self.refresh()
+    def __init__(self, store: Store, settings: Settings, model: Model, policy: Policy) -> None:
+        self.store, self.model, self.policy = store, model, policy
+        self._require_consent = settings.require_consent
+        self.standards = Standards(store, model, policy, settings.watchlist_false_alarm_rate)
 
-    def refresh(self) -> None:
-        """Bring the cohort up to date with the store."""
-        revisions = dict(self._store.latest(SITE_VOICES))
-        if revisions != self._revisions:
-            changed = [name for name in revisions if revisions[name] != self._revisions.get(name)]
-            kept = {name: voice for name, voice in self._voices.items() if name in revisions and name not in changed}
-            self._voices, self._revisions = kept | self._store.voiceprints(changed), revisions
-            self.scorer = Scorer(self.model, self.policy, self._voices)
-            self._earlier.clear()
-
-    def verify(self, name: str, audio: Audio, text: str | None) -> tuple[list[Verdict], str]:
-        """What a live call of that audio would have had, and the model that judged it."""
-        next(audio.pieces())  # what is not audio is an error, whoever is claimed
-        if isinstance(known := self.for_claim(name), Verdict):
-            return [known], self.model.id
-        verdicts = verdicts_of(Playback.claiming(known, name, text).finish(audio.pieces()))
-        self.count(name, verdicts[0])
-        return verdicts, known.scorer.model.id
-
-    def enrol(
-        self,
-        name: str,
-        said: Iterable[tuple[Audio, str | None]],
-        consent: str | None,
-        skip: Callable[[InputError], None] | None = None,
-    ) -> Enrolment:
-        """`enrolment_of` the recordings, stored."""
-        if isinstance(found := self.for_enrolment(name, consent), Verdict):
-            return Enrolment(found)
-        enrolment = enrolment_of(self.scorer, name, said, found[0], skip)
-        return replace(enrolment, verdict=self.keep(name, enrolment, found[1], consent))
-
-    def for_claim(self, name: str) -> Known | Verdict:
+    def for_claim(self, name: str) -> Found | Verdict:
         """The voiceprint to test a caller against, or the answer if there is to be no test."""
-        if not (found := self._store.get(name)):
-            return Verdict(Decision.NOT_ENROLLED)
-        return self._throttled(found[0]) or self._known(*found)
+        if not (found := self.store.speakers.get(name)):
+            return Verdict(Decision.NOT_ENROLLED) if self.store.speakers.opted_out_at(name) is None else _OPTED_OUT
+        speaker, voiceprint = found
+        if (wait := speaker.throttled_until - self.store.clock()) > 0:
+            detail = f"{MAX_FAILURES} claims on this speaker failed in a row; try again in {wait:.0f} s"
+            return Verdict(Decision.INCONCLUSIVE, Reason.THROTTLED, detail)
+        return Found(speaker, Known(self.standards.scorer_for(voiceprint.extractor, speaker.model), voiceprint))
 
-    def for_enrolment(self, name: str, consent: str | None) -> tuple[Known | None, str | None] | Verdict:
-        """The voiceprint that new speech must verify against and its revision, if there is one; or a refusal."""
+    def for_enrolment(self, name: str, consent: str | None) -> Found | Verdict | None:
+        """Any voiceprint that new speech must verify against, or a refusal."""
         if self._require_consent and not consent:
             return Verdict(Decision.ERROR, Reason.BAD_REQUEST, "this site requires a consent reference to enrol")
-        if not (found := self._store.get(name)):
-            return None, None
-        return self._throttled(found[0]) or (self._known(*found), found[0].revision)
+        found = self.for_claim(name)
+        return None if isinstance(found, Verdict) and found.decision is Decision.NOT_ENROLLED else found
 
-    def keep(self, name: str, enrolment: Enrolment, revision: str | None, consent: str | None) -> Verdict:
+    def keep(self, errand: Errand, enrolment: Enrolment, tested: Speaker | None, consent: str | None) -> Verdict:
         """Store what came of an enrolment, and give its final verdict."""
-        if enrolment.voiceprint is None:
-            self.count(name, enrolment.verdict)
-            return enrolment.verdict
-        try:
-            self._store.save(name, enrolment.voiceprint, self.model.bundle, revision, consent)
-        except ConflictError as error:
-            return replace(enrolment.verdict, decision=Decision.ERROR, reason=Reason.CONFLICT, detail=str(error))
-        return enrolment.verdict
+        verdict, revision = enrolment.verdict, tested.revision if tested else None
+        if enrolment.voiceprint:
+            try:
+                bundle, by = self.model.bundle, (errand.actor, errand.call)
+                self.store.speakers.save(errand.speaker, enrolment.voiceprint, bundle, revision, consent, *by)
+                return verdict
+            except OptedOutError:
+                verdict = _OPTED_OUT
+            except ConflictError as error:
+                verdict = replace(verdict, decision=Decision.ERROR, reason=Reason.CONFLICT, detail=str(error))
+        self.store.outcomes.record([errand.outcome(verdict, tested)])
+        return verdict
 
-    def count(self, name: str, verdict: Verdict) -> None:
-        """Note the outcome of a test, toward the limit on failures."""
-        self._store.count_outcome(name, verdict.decision)
+    def verify(self, name: str, audio: Audio, text: str | None, actor: str) -> tuple[list[Verdict], str]:
+        """What a live call of that audio would have had, and the model that judged it."""
+        next(audio.pieces())  # what is not audio is an error, whoever is claimed
+        errand = Errand(actor, "verify", name)
+        if isinstance(found := self.for_claim(name), Verdict):
+            self.store.outcomes.record([errand.outcome(found)])
+            return [found], self.model.id
+        playback = Playback.claiming(found.known, name, text, self.standards.watchlists)
+        verdicts = verdicts_of(playback.finish(audio.pieces()))
+        outcomes = [errand.outcome(verdict, found.speaker) for verdict in verdicts]
+        if hit := playback.hit:  # it may have come after a reject
+            verdicts[-1] = replace(verdicts[-1], detail=hit.detail)
+            outcomes.append(outcome_of_hit(hit, None))
+        return verdicts if all(self.store.outcomes.record(outcomes)) else [ERASED], found.known.scorer.model.id
 
-    def _throttled(self, speaker: Speaker) -> Verdict | None:
-        if (wait := speaker.throttled_until - self._store.clock()) <= 0:
-            return None
-        detail = f"{MAX_FAILURES} claims on this speaker failed in a row; try again in {wait:.0f} s"
-        return Verdict(Decision.INCONCLUSIVE, Reason.THROTTLED, detail)
+    def enrol(
+        self, name: str, said: Said, consent: str | None, actor: str, skip: Callable[[InputError], None] | None = None
+    ) -> Enrolment:
+        """`enrolment_of` the recordings, stored."""
+        errand, found = Errand(actor, "enroll", name), self.for_enrolment(name, consent)
+        if isinstance(found, Verdict):
+            enrolment, tested = Enrolment(found), None
+        else:
+            tested, known = found or (None, None)
+            enrolment = enrolment_of(self.standards.scorer, name, said, known, self.standards.watchlists, skip)
+        return replace(enrolment, verdict=self.keep(errand, enrolment, tested, consent))
 
-    def _known(self, speaker: Speaker, voiceprint: Voiceprint) -> Known:
-        """A voiceprint that today's model cannot read is scored by the store's copy of the model that made it."""
-        if voiceprint.extractor == self.model.extractor:
-            return Known(self.scorer, voiceprint)
-        if voiceprint.extractor not in self._earlier:
-            if len(self._earlier) >= _MAX_EARLIER_MODELS:
-                self._earlier.popitem()
-            model = Model(self._store.model(speaker.model))
-            self._earlier[voiceprint.extractor] = Scorer(model, replace(self.policy, phi=None), self._voices)
-        return Known(self._earlier[voiceprint.extractor], voiceprint)
+    def watch(self, name: str, said: Said, actor: str) -> Entry:
+        """Put a voice on the watchlist. The speech must be as good as an enrolment's."""
+        enrolment = enrolment_of(self.standards.scorer, "", said, None)
+        if not enrolment.voiceprint:
+            raise InputError(f"{name} was not added: {enrolment.verdict.detail}")
+        return self.store.watchlist.add(name, enrolment.voiceprint, self.model.bundle, actor)
 
 
 @contextmanager
 def open_site(settings: Settings) -> Iterator[Site]:
     model, policy = Model.load(settings.model), Policy(settings.false_accept_rate, phi=settings.phi)
-    with closing(Store(settings.data)) as store:
-        yield Site(store, model, policy, settings.require_consent)
+    with closing(Store(settings)) as store:
+        yield Site(store, settings, model, policy)

@@ -46,7 +46,11 @@ class SourceHost:
 
     def __init__(self, name: str, source: Source, address: Address, settings: Settings, tls: ssl.SSLContext | None):
         self.name, self._source, self.address, self.tls = name, source, address, tls
-        self.max_calls, self._options = settings.max_calls, options_of(settings, name)
+        self.max_calls, self._shared, self._options = (
+            settings.max_calls,
+            settings.workers > 1,
+            options_of(settings, name),
+        )
         try:
             networks = items_of(self._options.pop("allow", settings.allow))
             self._allowed = [ip_network(str(network), strict=False) for network in networks]
@@ -78,7 +82,7 @@ class SourceHost:
         return any(peer in network for network in self._allowed) if self._allowed else self._guarded or peer.is_loopback
 
     def bind(self, address: Address, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
-        return bind(address, kind, shared=False)
+        return bind(address, kind, self._shared)
 
     def open(self, call_id: str, on_end: Callable[[], None], on_event: Watcher | None = None) -> Line:
         return self._switchboard.open(call_id, self.name, on_end, on_event)

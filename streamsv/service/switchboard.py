@@ -2,23 +2,27 @@
 
 import asyncio
 import logging
+import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 
-from streamsv.bus.messages import BadRequest, Request, parse_request
+import msgspec
+
+from streamsv.bus.messages import REQUESTS, BadRequest, EndEvent, Request, parse_request
 from streamsv.bus.topics import Topics, canonical
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import OpinionWanted
 from streamsv.errors import InputError
 from streamsv.plugin.interface import Watcher
+from streamsv.service import metrics
 from streamsv.service.bus import Bus
 from streamsv.service.clerk import Clerk
 from streamsv.service.consultant import Consultant
 from streamsv.service.herald import Herald
 from streamsv.service.outbox import MAX_EVENTS, Outbox
-from streamsv.service.session import MAX_REQUESTS, Office, Session
+from streamsv.service.session import Office, Session
+from streamsv.service.waiting import WaitingRoom
 from streamsv.settings import Settings
 from streamsv.verify.voiceprint import MAX_TEXT
 
@@ -26,8 +30,7 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.08
 _SLICE = 256  # calls between two turns of the event loop
-MAX_EARLY_CALLS = 10_000
-"""Calls that may have requests waiting for their audio. Beyond that, the oldest expire."""
+_REFUSALS = ("overloaded", "shutdown")
 
 
 class Switchboard:
@@ -49,16 +52,21 @@ class Switchboard:
         self.sessions: dict[str, Session] = {}
         """The latest call with each id."""
         self._n_open = 0
-        self._early: OrderedDict[str, list[tuple[float, Request | BadRequest]]] = OrderedDict()
+        self._waiting = WaitingRoom(settings.claim_seconds)
         self._readers: list[Callable[[], None]] = []
-        self._stopping = False
+        self._draining = self._stopping = False
+        self.resting = threading.Event()
+        """Set between ticks. A busy thread that waits for it takes no time from the calls."""
+        for kind in REQUESTS:
+            bus.listen(topics.call(None, kind), self._on_request)
+        bus.listen(topics.call(None, EndEvent.kind), self._on_end)
 
     def every_tick(self, callback: Callable[[], None]) -> None:
         self._readers.append(callback)
 
     def refusal(self) -> str | None:
         """Why no new call can be taken, if so."""
-        if self._stopping:
+        if self._draining or self._stopping:
             return "shutdown"
         full = self._n_open >= self._settings.max_calls or len(self._outbox) >= MAX_EVENTS or self._outbox.failing
         return "overloaded" if full else None
@@ -73,25 +81,27 @@ class Switchboard:
         if reason := self.refusal():
             if len(self._outbox) < MAX_EVENTS and not (self._outbox.failing or earlier):
                 herald.end(reason, None)
+            else:
+                metrics.ENDS.labels(reason).inc()
             raise InputError(f"call {call_id} was refused: {reason}")
         session = self.sessions[call_id] = Session(self._office, herald, source, on_end, earlier)
         self._n_open += 1
-        for deadline, request in self._early.pop(call_id, []):
-            if time.monotonic() < deadline:
-                session.request(request)
+        metrics.CALLS.labels(source).inc()
+        metrics.LIVE_CALLS.set(self._n_open)
+        for waiting in self._waiting.take(call_id):
+            session.request(*waiting)
         return session
 
-    def on_request(self, topic: str, payload: bytes) -> None:
-        call_id, kind = self._topics.parse(topic)
-        request = parse_request(kind, payload)
-        if isinstance(request, BadRequest):
-            log.warning("bad %s for call %.80r: %s", kind, call_id, request.detail)
+    def request(self, call_id: str, request: Request | BadRequest, actor: str) -> None:
         if session := self.sessions.get(call_id):
-            session.request(request)
+            session.request(request, actor)
         elif len(call_id) <= MAX_TEXT:
-            waiting = [entry for entry in self._early.pop(call_id, []) if entry[1] != request][-MAX_REQUESTS:]
-            self._early[call_id] = [*waiting, (time.monotonic() + self._settings.claim_seconds, request)]
-            self._expire_requests()
+            self._waiting.add(call_id, request, actor)
+
+    def drain(self) -> int:
+        """Take no more calls. Returns how many are left."""
+        self._draining = True
+        return self._n_open
 
     def stop(self) -> None:
         """End every call; `run` returns once their last events are in the outbox."""
@@ -100,17 +110,22 @@ class Switchboard:
     async def run(self) -> None:
         next_tick = next_round = 0.0
         while self._n_open or not self._stopping:
-            if (now := time.monotonic()) >= next_tick:
+            self.resting.clear()
+            if ticking := (now := time.monotonic()) >= next_tick:
                 next_tick = now + TICK_SECONDS
+                self._engine.watchlists = self._clerk.site.standards.watchlists
                 self._read_sources()
                 for session in self.sessions.values():
                     session.flush(now)
             if self._stopping or now >= next_round:
                 next_round = now + 1
                 self._end_stale_calls(now)
-                self._expire_requests()
+                self._waiting.expire()
             self._hurried.clear()
             await self._turn()
+            if ticking:
+                metrics.TICKS.observe(time.monotonic() - now)
+            self.resting.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(next_tick - time.monotonic(), 0.001)):
                     await self._hurried.wait()
@@ -125,8 +140,23 @@ class Switchboard:
             await asyncio.sleep(0)
         self._bus.wake()
 
+    def _on_request(self, call_id: str, kind: str, payload: bytes) -> None:
+        request = parse_request(kind, payload)
+        if isinstance(request, BadRequest):
+            log.warning("bad %s for call %.80r: %s", kind, call_id, request.detail)
+        self.request(call_id, request, "mqtt")
+
+    def _on_end(self, call_id: str, _: str, payload: bytes) -> None:
+        """A claim dies with its call, on whichever worker that was. A call that one refused may yet come here."""
+        if call_id in self._waiting:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                end = msgspec.json.decode(payload, type=EndEvent)
+                if end.worker != self._outbox.worker and not (end.seq == 1 and end.reason in _REFUSALS):
+                    self._waiting.take(call_id)
+
     def _forget(self, session: Session) -> None:
         self._n_open -= 1
+        metrics.LIVE_CALLS.set(self._n_open)
         if self.sessions[session.id] is session:
             del self.sessions[session.id]
 
@@ -141,11 +171,3 @@ class Switchboard:
         for session in list(self.sessions.values()):
             if self._stopping or now - session.last_heard > self._settings.idle_seconds:
                 session.cut_off("shutdown" if self._stopping else "timeout")
-
-    def _expire_requests(self) -> None:
-        while self._early:
-            call_id, waiting = next(iter(self._early.items()))
-            if len(self._early) <= MAX_EARLY_CALLS and time.monotonic() < waiting[-1][0]:
-                return
-            del self._early[call_id]
-            log.info("a request for call %.80r expired: the call did not come to this worker", call_id)

@@ -1,18 +1,50 @@
-"""Work for another thread, with a limit on how long it may queue."""
+"""A thread for slow work, which may also hang: nobody waits for it beyond a limit, not even the process's exit."""
 
 import asyncio
+import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Executor
-from typing import TypeVar
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 Answer = TypeVar("Answer")
 
 
-async def in_time(thread: Executor, work: Callable[[], Answer], seconds: float) -> Answer:
-    """Raises TimeoutError if `work` has not begun in time. Once begun it is waited for, so it is never in doubt."""
-    job = thread.submit(work)
-    answer = asyncio.wrap_future(job)
-    await asyncio.wait([answer], timeout=seconds)
-    if job.cancel():
-        raise TimeoutError
-    return await answer
+class Helper:
+    def __init__(self, name: str, patience: float) -> None:
+        self.patience = patience
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._busy_since: float | None = None
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    async def do(self, work: Callable[[], Answer]) -> Answer:
+        """Raises TimeoutError after `patience` seconds, or at once while one job has taken longer.
+
+        Work that had begun by then may still take effect.
+        """
+        if (since := self._busy_since) and time.monotonic() - since > self.patience:
+            raise TimeoutError
+        job: Future[Answer] = Future()
+        self._jobs.put((work, job))
+        async with asyncio.timeout(self.patience):
+            return await asyncio.wrap_future(job)
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        self._thread.join(1)
+
+    def _work(self) -> None:
+        while queued := self._jobs.get():
+            self._run(*queued)
+            del queued  # it may hold a voiceprint
+
+    def _run(self, work: Callable[[], Answer], job: Future[Answer]) -> None:
+        if job.set_running_or_notify_cancel():
+            self._busy_since = time.monotonic()
+            try:
+                job.set_result(work())
+            except Exception as error:
+                job.set_exception(error)
+            self._busy_since = None

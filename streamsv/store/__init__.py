@@ -1,1 +1,1 @@
-"""Voiceprints, and the models that they need, in a database."""
+"""Voiceprints, the watchlist, the models that they need, and the audit trail, in a database."""

@@ -1,8 +1,20 @@
 """The tables as they are today. Every change here needs a migration, and a new REVISION."""
 
-from sqlalchemy import JSON, Column, Double, ForeignKey, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+)
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -28,6 +40,7 @@ speakers = Table(
     Column("updated_at", Double, nullable=False, index=True),
     Column("failures", JSON, nullable=False),  # when the latest failures in a row came
     Column("throttled_until", Double, nullable=False),
+    Column("used_at", Double, nullable=False, index=True),  # the latest enrolment or accept
 )
 
 voiceprints = Table(  # apart, so that listing speakers and counting failures leave the large rows alone
@@ -35,5 +48,46 @@ voiceprints = Table(  # apart, so that listing speakers and counting failures le
     metadata,
     Column("speaker", String, ForeignKey("speakers.id", ondelete="CASCADE"), primary_key=True),
     Column("format", Integer, nullable=False),
-    Column("data", LargeBinary, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+site = Table(  # one row. Every change to a voice locks it, and workers learn of changes from its counts
+    "site",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key_id", String),
+    Column("enrolments", BigInteger, nullable=False),
+    Column("erasures", BigInteger, nullable=False),
+    Column("watchlist", BigInteger, nullable=False),
+)
+
+data_keys = Table(
+    "data_keys", metadata, Column("owner", String, primary_key=True), Column("wrapped", LargeBinary, nullable=False)
+)
+
+opt_outs = Table(
+    "opt_outs", metadata, Column("speaker", String, primary_key=True), Column("time", Double, nullable=False)
+)
+
+watchlist = Table(
+    "watchlist",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("model", String, ForeignKey("models.id"), nullable=False, index=True),
+    Column("speech_seconds", Double, nullable=False),
+    Column("added_at", Double, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),  # the encoder's pooled statistics, as little-endian float32
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", String, primary_key=True),  # sorts by time, and is the same in an export
+    Column("time", Double, nullable=False),
+    Column("actor", String, nullable=False),
+    Column("action", String, nullable=False),
+    Column("subject", String, nullable=False),
+    Column("outcome", String, nullable=False),
+    Column("call", String, index=True),
+    Index("ix_audit_subject", "subject", "id"),
 )

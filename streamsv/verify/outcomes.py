@@ -11,6 +11,7 @@ class Decision(StrEnum):
     INCONCLUSIVE = "inconclusive"
     NOT_ENOUGH_SPEECH = "not_enough_speech"
     NOT_ENROLLED = "not_enrolled"
+    OPTED_OUT = "opted_out"
     ENROLLED = "enrolled"
     ERROR = "error"
 
@@ -23,6 +24,8 @@ class Reason(StrEnum):
     NO_DIGITS = "no_digits"
     UNCERTAIN = "uncertain"
     REPLACED = "replaced"
+    ERASED = "erased"
+    WATCHLIST = "watchlist"
     THROTTLED = "throttled"
     CLIPPING = "clipping"
     TWO_VOICES = "two_voices"

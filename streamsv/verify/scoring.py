@@ -119,6 +119,13 @@ class Scorer:
     def digit_threshold(self, share: float) -> float:
         return self._cautious(self.digit_scorer.fusion.thresholds, share, self.cohort)
 
+    def rare_threshold(self, rate: float) -> float:
+        """For any rate. Below the lowest that was fitted, it goes on rising as it did over the last tenfold."""
+        thresholds = self.model.calibration.thresholds[APPROACHES.index(Approach.FUSED)]
+        steeper = max((thresholds[0] - thresholds[2]) / np.log(RATES[2] / RATES[0]) - 1, 0)
+        plain = self._cautious(thresholds, rate / self.policy.false_accept_rate, self.cohort)
+        return plain + float(steeper * max(np.log(RATES[0] / rate), 0))
+
     def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
         prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
         (voices, plain, cms), places = self._prepare(prints), self.cohort.places(names)
@@ -152,8 +159,11 @@ class Scorer:
 
     def late_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """On the scale of `ratios`, for a claim so late that the GMMs' sums hold speech from before its own."""
-        slope, _, offset = self.model.calibration.fusion[_CMS]
-        return slope * self.network_ratios(claimed, pooled) + offset
+        return self._unfused(self.network_ratios(claimed, pooled))
+
+    def stranger_ratio(self, voices: np.ndarray, seconds: float) -> float:
+        """`likeness` on the scale of `ratios`, where neither voice is one of the site's."""
+        return float(self._unfused(self.likeness(voices, seconds, np.array([-1])))[0])
 
     def second_scores(self, claimed: Claimed, heard: np.ndarray | None) -> np.ndarray:
         """The large network's normalised scores for the caller's embedding; NaN where either side has none."""
@@ -174,6 +184,10 @@ class Scorer:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
         score = normalised(voices[0] @ voices[1], *(self.cohort.levels(voice, places) for voice in voices))
         return self._calibrated(score, seconds)
+
+    def _unfused(self, network_ratios: np.ndarray) -> np.ndarray:
+        slope, _, offset = self.model.calibration.fusion[_CMS]
+        return slope * network_ratios + offset
 
     def _calibrated(self, score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
         return (terms(score, seconds) * self.model.calibration.network).sum(-1)

@@ -98,12 +98,12 @@ class Trial:
             yield from self._accept(fused >= self._scorer.second_threshold(self._share * SHARE), ratios)
         yield from self._refuse(ratios)
 
-    def abandon(self, decision: Decision, reason: Reason) -> Verdicts:
+    def abandon(self, decision: Decision, reason: Reason, detail: str | None = None) -> Verdicts:
         """Give every undecided claim this decision."""
-        return self._settle(self._pending, decision, reason, self.ratios)
+        return self._settle(self._pending, decision, reason, self.ratios, detail)
 
-    def revoke(self, reason: Reason) -> Verdicts:
-        return self._settle(self._accepted, Decision.REVOKED, reason, None)
+    def revoke(self, reason: Reason, detail: str | None = None) -> Verdicts:
+        return self._settle(self._accepted, Decision.REVOKED, reason, None, detail)
 
     def _speech(self) -> np.ndarray:
         return sum((block.pooled for block in self._window), self._earlier)

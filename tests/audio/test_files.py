@@ -9,8 +9,8 @@ from scipy.signal import correlate
 
 from streamsv.audio.files import Recording
 from streamsv.errors import InputError
-from tests.peers import program
 from tests.speech import saved, speech
+from tools.servers import program
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,40 @@ def test_a_list_is_enrolled_past_its_bad_files(streamsv):
     assert streamsv("verify", "cori", path_of("cori")).code == 0
 
 
+def test_opting_out_exporting_rotating_and_the_audit_trail(streamsv):
+    for voice in ("linda", "cori"):
+        streamsv("enroll", voice, path_of(voice, "enrol"))
+    assert streamsv("speakers", "opt-out", "cori", "--yes").code == streamsv("key", "rotate").code == 0
+    assert (
+        streamsv("speakers", "export", "all").code == streamsv("speakers", "import", "all", "--data", "new").code == 0
+    )
+    assert streamsv("verify", "linda", path_of("linda"), "--data", "new").code == 0
+    assert streamsv("verify", "cori", path_of("cori"), "--data", "new").out.startswith("opted_out")
+    assert "opted out" in streamsv("enroll", "cori", path_of("cori")).err
+    assert "opted_out_at" in streamsv("speakers", "show", "cori").out
+    assert streamsv("speakers", "opt-in", "cori").code == streamsv("enroll", "cori", path_of("cori")).code == 0
+    assert streamsv("speakers", "purge", "0.001", "--yes").out == "purged 0 voiceprints\n"
+    trail = json.loads(streamsv("audit", "cori", "--json").out)
+    assert [record["action"] for record in trail] == ["enroll", "opt_in", "enroll", "opt_out", "delete", "enroll"]
+    assert all(record["actor"].startswith("cli") for record in trail)
+
+
+def test_a_voice_on_the_watchlist_is_neither_accepted_nor_enrolled(streamsv):
+    for voice in ("linda", "cori"):
+        streamsv("enroll", voice, path_of(voice, "enrol"))
+    assert streamsv("watchlist", "add", "case 9", path_of("cori", "enrol")).code == 0
+    assert "already" in streamsv("watchlist", "add", "case 9", path_of("john", "enrol")).err
+    assert "case 9" in streamsv("watchlist", "list").out
+    assert (streamsv("verify", "linda", path_of("linda")).code, streamsv("verify", "cori", path_of("cori")).code) == (
+        0,
+        1,
+    )
+    assert "entry case 9" in streamsv("enroll", "someone new", path_of("cori")).err
+    assert (
+        streamsv("watchlist", "remove", "case 9", "--yes").code == streamsv("verify", "cori", path_of("cori")).code == 0
+    )
+
+
 def test_consent_can_be_required(streamsv, monkeypatch):
     monkeypatch.setenv("STREAMSV_REQUIRE_CONSENT", "true")
     assert "consent" in streamsv("enroll", "linda", path_of("linda")).err

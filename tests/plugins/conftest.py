@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamsv.store.speakers import Store
-from tests.peers import LOOPBACK, Mosquitto, Service, Subscriber
+from tests.peers import Subscriber, enrol
+from tools.servers import LOOPBACK, Mosquitto, Service
 
 SOURCES = "asterisk-ws", "twilio", "freeswitch", "genesys", "rtp", "siprec", "stream"
 
@@ -13,9 +13,7 @@ SOURCES = "asterisk-ws", "twilio", "freeswitch", "genesys", "rtp", "siprec", "st
 def exchange(tmp_path_factory, model, voiceprints):
     """One service with every source, on a store that holds Linda and Cori."""
     folder = tmp_path_factory.mktemp("exchange")
-    with closing(Store(folder)) as store:
-        for name in ("linda", "cori"):
-            store.save(name, voiceprints[name], model.bundle, None)
+    enrol(folder, model, voiceprints, "linda", "cori")
     (folder / "streamsv.toml").write_text("[options.rtp]\nquiet_seconds = 3\n[options.stream]\nevents = true\n")
     (mosquitto := Mosquitto(folder)).start()
     sources = [f"--source={name}={LOOPBACK}:0" for name in SOURCES]

@@ -14,10 +14,10 @@ import pytest
 
 from streamsv.audio import g711
 from streamsv.verify.scoring import Scorer
-from tests.peers import LOOPBACK
 from tests.speech import speech, verdicts
 from tools import platforms
 from tools.platforms import METADATA, SCRIPTS, cut, frame, offer, rtp_packets, sip, websocket_frame
+from tools.servers import LOOPBACK
 
 CALLER = g711.MU_LAW[np.frombuffer(platforms.encoded(speech("linda")[:96_000]), np.uint8)]
 AGENT = speech("john", "enrol")[: len(CALLER)]

@@ -9,9 +9,10 @@ import numpy as np
 
 from streamsv.verify.scoring import Scorer
 from tests.large import always_in_doubt
-from tests.peers import Dialler, eventually
+from tests.peers import Dialler
 from tests.speech import digits, speech, verdicts
 from tools.platforms import frame
+from tools.servers import eventually
 
 
 def place(service, bus, samples, kind="claim", **request):

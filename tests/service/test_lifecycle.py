@@ -1,23 +1,14 @@
 """Starting, stopping, and losing the broker or the worker."""
 
-import json
 from contextlib import closing
 from dataclasses import replace
-from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 
-from streamsv.store.speakers import Store
-from tests.peers import LOOPBACK, Dialler, Service, Subscriber, eventually, free_port
+from tests.peers import Dialler, Subscriber, enrol
 from tests.speech import speech
-
-
-def get(service, path):
-    with closing(HTTPConnection(LOOPBACK, service.http_port)) as connection:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        return response.status, json.load(response)
+from tools.servers import Service, eventually, free_port
 
 
 def claimed_line(service, bus, speaker="linda"):
@@ -41,11 +32,11 @@ def test_sigterm_ends_every_call_with_an_event(serve, bus):
 
 def test_events_outlive_the_broker_and_the_worker_but_an_overtaken_accept_does_not(serve, bus, mosquitto):
     service = serve()
-    assert get(service, "/readyz") == (200, {"ready": True, "problems": []})
+    assert service.http("GET", "/readyz") == (200, {"ready": True, "problems": []})
     honest, taken_over = claimed_line(service, bus), claimed_line(service, bus)
     mosquitto.stop()
-    eventually(lambda: get(service, "/readyz") == (503, {"ready": False, "problems": ["no broker"]}))
-    assert get(service, "/healthz")[0] == 200
+    eventually(lambda: service.http("GET", "/readyz") == (503, {"ready": False, "problems": ["no broker"]}))
+    assert service.http("GET", "/healthz")[0] == 200
     honest.say(speech("linda")).hang_up()
     taken_over.say(np.concatenate([speech("linda"), speech("john")])).hang_up()
     assert service.stop() == 0
@@ -103,8 +94,8 @@ def test_with_no_broker_given_one_is_embedded(tmp_path, monkeypatch, model, voic
     monkeypatch.setenv("STREAMSV_BROKER_PORT", str(port := free_port()))
     service = Service(tmp_path)
     try:
-        with closing(Store(tmp_path / "data")) as store, closing(Subscriber(port)) as bus:
-            store.save("linda", voiceprints["linda"], model.bundle, None)
+        with closing(Subscriber(port)) as bus:
+            enrol(tmp_path / "data", model, voiceprints, "linda")
             (line := claimed_line(service, bus)).say(speech("linda")).hang_up()
             assert bus.decisions(line.id) == ["error", "accept"]
     finally:

@@ -1,3 +1,4 @@
+import json
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -30,6 +31,19 @@ def test_the_outbox_is_a_queue_through_any_flush_or_restart(steps):
             assert [letter.payload for letter in outbox.oldest(99)] == list(waiting.values())
             assert bool(outbox) == bool(waiting)
         outbox.close()
+
+
+def test_an_erased_speakers_scores_leave_the_file(tmp_path):
+    with closing(Outbox(tmp_path)) as outbox:
+        for speaker, score in (("gone", 1.2345), ("gone", 2.3456), ("Zoë", 3.4567)):
+            outbox.put("topic", json.dumps({"speaker": speaker, "score": score}).encode())
+        outbox.flush()
+        outbox.acknowledge(1)
+        assert outbox.speakers() == {"gone", "Zoë"}
+        assert outbox.redact({"gone"})
+        assert [json.loads(letter.payload)["score"] for letter in outbox.oldest(9)] == [None, 3.4567]
+        files = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+        assert [score in files for score in (b"1.2345", b"2.3456", b"3.4567")] == [False, False, True]
 
 
 def test_two_workers_on_one_folder_have_an_outbox_each_and_keep_their_names(tmp_path):

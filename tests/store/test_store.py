@@ -1,71 +1,184 @@
-import sqlite3
-from contextlib import closing
+"""Each on SQLite and on PostgreSQL."""
 
-import numpy as np
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from msgspec.structs import replace
+from sqlalchemy import text
 
-from streamsv.store.database import Database, StoreError
+from streamsv.errors import InputError
+from streamsv.settings import Settings
+from streamsv.store.audit import Deed
+from streamsv.store.database import StoreError
+from streamsv.store.keys import Key
+from streamsv.store.outcomes import Outcome
 from streamsv.store.schema import metadata
-from streamsv.store.speakers import ConflictError, Store
-from streamsv.verify.outcomes import Decision
+from streamsv.store.speakers import ConflictError, OptedOutError
+from streamsv.store.store import DAY, Store
 
 
-class Clock:
-    now = 1000.0
-
-    def __call__(self):
-        return self.now
-
-
-@pytest.fixture
-def store(tmp_path, model, voiceprints):
-    with closing(Store(tmp_path, Clock())) as store:
-        store.save("linda", voiceprints["linda"], model.bundle, None, "form 7")
-        yield store
+def sql(store, statement):
+    with store.database.transaction(write=True) as connection:
+        result = connection.execute(text(statement))
+        return result.scalar() if result.returns_rows else None
 
 
-def test_the_migrations_build_todays_schema(tmp_path):
-    with closing(Database(tmp_path)) as database, database.transaction() as connection:
+def record(store, outcome, tested=None):
+    tested = tested or store.speakers.find("linda").enrolled_at
+    return store.outcomes.record([Outcome(Deed("mqtt", "verify", "linda", outcome, "c1"), tested)])[0]
+
+
+def trail(store):
+    return [(r.actor, r.action, r.subject, r.outcome) for r in reversed(store.audit.latest(99))]
+
+
+def test_the_migrations_build_todays_schema(store):
+    with store.database.transaction() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-def test_a_voiceprint_comes_back_whole_and_only_its_owner_can_read_the_file(store, tmp_path, model, voiceprints):
-    with closing(Store(tmp_path)) as again:
-        speaker, voiceprint = again.get("linda")
+def test_a_voiceprint_comes_back_whole_and_only_its_owner_can_read_the_files(store, settings, model, voiceprints):
+    with closing(Store(settings)) as again:
+        speaker, voiceprint = again.speakers.get("linda")
         assert (speaker.model, speaker.consent) == (model.id, "form 7")
         assert voiceprint.encode() == voiceprints["linda"].encode()
-        assert again.get("Linda") is None
-    assert (tmp_path / "streamsv.db").stat().st_mode & 0o077 == 0
+        assert again.speakers.get("Linda") is None
+    assert not any(path.stat().st_mode & 0o077 for path in [settings.data, *settings.data.iterdir()])
 
 
-def test_a_model_is_kept_exactly_as_long_as_a_voiceprint_needs_it(store, model, voiceprints):
-    store.save("john'; --", voiceprints["john"], model.bundle, None)
-    assert store.delete("linda")
+def test_a_model_is_kept_exactly_as_long_as_a_voice_needs_it(store, model, voiceprints):
+    store.watchlist.add("john'; --", voiceprints["john"], model.bundle, "ada")
+    assert store.speakers.delete("linda", "ada")
     assert store.model(model.id).files == model.bundle.files
-    assert store.delete("john'; --")
+    assert store.watchlist.remove("john'; --", "ada")
     with pytest.raises(StoreError):
         store.model(model.id)
 
 
-def test_deleting_leaves_no_trace_on_disk(store, tmp_path, voiceprints):
+def test_the_files_never_hold_a_voice_in_the_clear_nor_its_key_once_it_is_erased(store, settings, voiceprints, request):
     def traces():
-        marks = voiceprints["linda"].pooled[100:116].tobytes(), b"linda"
-        return [any(mark in file.read_bytes() for file in tmp_path.glob("streamsv.db*")) for mark in marks]
+        files = list(settings.data.iterdir())
+        if settings.database:
+            server = request.getfixturevalue("postgres")
+            assert server.sql("CHECKPOINT")
+            oid = sql(store, "SELECT oid FROM pg_database WHERE datname = current_database()")
+            files = (server.folder / f"base/{oid}").iterdir()
+        contents = b"".join(file.read_bytes() for file in files)
+        return [mark in contents for mark in marks]
 
-    assert traces() == [True, True]
-    store.delete("linda")
+    marks = voiceprints["linda"].pooled[100:116].tobytes(), bytes(sql(store, "SELECT wrapped FROM data_keys"))
+    assert traces() == [False, True]
+    store.speakers.delete("linda", "ada")
     assert traces() == [False, False]
+
+
+def test_one_speakers_row_cannot_pass_for_anothers(store, model, voiceprints):
+    store.speakers.save("john", voiceprints["john"], model.bundle, None, None, "ada")
+    sql(store, "UPDATE voiceprints SET sealed = (SELECT sealed FROM voiceprints WHERE speaker = 'john')")
+    sql(store, "UPDATE data_keys SET wrapped = (SELECT wrapped FROM data_keys WHERE owner = 'voiceprint john')")
+    with pytest.raises(InputError, match="damaged"):
+        store.speakers.get("linda")
+
+
+def test_a_rotation_moves_every_voice_while_others_work_and_the_old_key_is_then_refused(
+    store, settings, model, voiceprints
+):
+    old = settings.key or tuple((settings.data / "streamsv.key").read_text().split())
+    store.watchlist.add("john", voiceprints["john"], model.bundle, "ada")
+    both = replace(settings, key=settings.key and (Key().line.decode(), *old))
+    with closing(Store(both)) as rotating, closing(Store(both)) as working:
+        rotating.rotate_key("ada")
+        working.speakers.save("cori", voiceprints["cori"], model.bundle, None, None, "ada")
+    new = (both.key or (settings.data / "streamsv.key").read_text().split())[0]
+    with closing(Store(replace(settings, key=(new,)))) as after:
+        assert len(after.speakers.voiceprints(["linda", "cori"])) == 2
+        assert [pooled.tobytes() for _, pooled in after.watchlist.voices(["john"])] == [
+            voiceprints["john"].pooled.tobytes()
+        ]
+    with pytest.raises(StoreError, match="wrong key"):
+        Store(replace(settings, key=old))
+
+
+def test_a_lost_key_file_is_never_replaced(tmp_path):
+    Store(Settings(data=tmp_path)).close()
+    (tmp_path / "streamsv.key").unlink()
+    with pytest.raises(StoreError, match="wrong key"):
+        Store(Settings(data=tmp_path))
+    assert not (tmp_path / "streamsv.key").exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"key": ("hunter2",)}, "32 bytes"),
+        ({"database": "postgresql://me:hunter2@127.0.0.1/x"}, "needs the setting `key`"),
+        ({"database": "mysql://me:hunter2@127.0.0.1/x", "key": (Key().line.decode(),)}, "postgresql://"),
+    ],
+)
+def test_bad_settings_are_named_without_their_secret(tmp_path, given, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        Store(Settings(data=tmp_path, **given))
+    assert "hunter2" not in str(error.value)
+
+
+def test_workers_that_start_and_enrol_at_once_agree_on_one_key_and_one_voiceprint(settings, model, voiceprints):
+    def enrol(voice):
+        with closing(Store(settings)) as store, suppress(ConflictError):
+            store.speakers.save("ann", voiceprints[voice], model.bundle, None, None, voice)
+            return voice
+
+    with ThreadPoolExecutor(3) as threads:
+        (winner,) = filter(None, threads.map(enrol, voiceprints))
+    with closing(Store(settings)) as store:
+        assert store.speakers.get("ann")[1].encode() == voiceprints[winner].encode()
 
 
 def test_an_enrolment_never_replaces_a_voiceprint_that_it_was_not_checked_against(store, model, voiceprints):
     for revision in (None, "stale"):
         with pytest.raises(ConflictError):
-            store.save("linda", voiceprints["john"], model.bundle, revision)
-    assert np.array_equal(store.get("linda")[1].pooled, voiceprints["linda"].pooled)
-    store.save("linda", voiceprints["cori"], model.bundle, store.speaker("linda").revision)
-    assert store.speaker("linda").consent == "form 7"
+            store.speakers.save("linda", voiceprints["john"], model.bundle, revision, None, "ada")
+    assert store.speakers.get("linda")[1].encode() == voiceprints["linda"].encode()
+    store.speakers.save("linda", voiceprints["cori"], model.bundle, store.speakers.find("linda").revision, None, "ada")
+    speaker, voiceprint = store.speakers.get("linda")
+    assert (speaker.consent, voiceprint.encode()) == ("form 7", voiceprints["cori"].encode())
+
+
+def test_an_opt_out_erases_and_blocks_until_it_is_lifted(store, model, voiceprints):
+    store.speakers.opt_out("linda", "bob")
+    assert not store.speakers.delete("linda", "bob")
+    with pytest.raises(OptedOutError):
+        store.speakers.save("linda", voiceprints["linda"], model.bundle, None, None, "ada")
+    assert store.speakers.opt_in("linda", "cy")
+    store.speakers.save("linda", voiceprints["linda"], model.bundle, None, None, "ada")
+    assert [deed[:2] for deed in trail(store)] == [
+        ("ada", "enroll"), ("bob", "delete"), ("bob", "opt_out"), ("cy", "opt_in"), ("ada", "enroll")
+    ]  # fmt: skip
+
+
+def test_an_accept_does_not_stand_on_a_voiceprint_that_was_erased_though_another_has_its_name(
+    store, model, voiceprints
+):
+    tested = store.speakers.find("linda").enrolled_at
+    assert record(store, "accept", tested)
+    store.speakers.delete("linda", "ada")
+    assert not record(store, "accept", tested)
+    store.clock.now += 1
+    store.speakers.save("linda", voiceprints["cori"], model.bundle, None, None, "ada")
+    assert not record(store, "accept", tested)
+    assert [deed[3] for deed in trail(store) if deed[1] == "verify"] == ["accept", "not_enrolled", "not_enrolled"]
+
+
+@pytest.mark.parametrize(("outcome", "kept"), [("accept", ["linda"]), ("reject", [])])
+def test_only_an_accept_or_an_enrolment_puts_off_the_purge(store, outcome, kept):
+    store.clock.now += 20 * DAY
+    record(store, outcome)
+    store.clock.now += 20 * DAY
+    assert store.purge(30, "retention") == 1 - len(kept)
+    assert [speaker.id for speaker in store.speakers.all()] == kept
+    assert [deed[1] for deed in trail(store)] == ["verify"] + ["purge"] * (not kept)
 
 
 @pytest.mark.parametrize(
@@ -81,18 +194,17 @@ def test_an_enrolment_never_replaces_a_voiceprint_that_it_was_not_checked_agains
 def test_five_failures_in_a_row_within_ten_minutes_throttle_for_ten(store, outcomes, gap, throttled):
     for outcome in outcomes.split():
         store.clock.now += gap
-        store.count_outcome("linda", Decision(outcome))
-    assert store.speaker("linda").throttled_until == (store.clock.now + 600 if throttled else 0)
+        record(store, outcome)
+    assert store.speakers.find("linda").throttled_until == (store.clock.now + 600 if throttled else 0)
 
 
-def test_a_store_from_a_later_release_is_left_alone(store, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "streamsv.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
+def test_a_store_from_a_later_release_is_left_alone(store, settings):
+    sql(store, "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(StoreError, match="newer streamsv"):
-        Store(tmp_path)
+        Store(settings)
 
 
 def test_a_file_that_is_no_database_is_named(tmp_path):
     (tmp_path / "streamsv.db").write_text("minutes of the meeting" * 99)
     with pytest.raises(StoreError, match="not a database"):
-        Store(tmp_path)
+        Store(Settings(data=tmp_path))

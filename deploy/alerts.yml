@@ -1,0 +1,27 @@
+groups:
+  - name: streamsv
+    rules:
+      - alert: StreamsvDown
+        expr: up{job="streamsv"} == 0
+        for: 1m
+        annotations: {summary: "It does not answer."}
+      - alert: StreamsvStoreAway
+        expr: streamsv_store_up == 0
+        for: 30s
+        annotations: {summary: "Every claim gets an error."}
+      - alert: StreamsvBrokerAway
+        expr: streamsv_broker_up == 0
+        for: 30s
+        annotations: {summary: "Decisions wait in the outbox, and claims over MQTT are lost."}
+      - alert: StreamsvRefusingCalls
+        expr: rate(streamsv_ends_total{reason="overloaded"}[5m]) > 0
+        for: 1m
+        annotations: {summary: "It is full, or its disk is."}
+      - alert: StreamsvBusy
+        expr: rate(streamsv_tick_seconds_sum[5m]) / rate(streamsv_tick_seconds_count[5m]) > 0.06
+        for: 5m
+        annotations: {summary: "Ticks take most of their 80 ms. Add workers."}
+      - alert: StreamsvManyRejects
+        expr: sum(rate(streamsv_decisions_total{decision="reject"}[15m])) / sum(rate(streamsv_decisions_total[15m])) > 0.4
+        for: 15m
+        annotations: {summary: "An attack, or the agent's side of the calls is being sent."}

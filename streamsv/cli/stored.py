@@ -1,0 +1,32 @@
+"""What the commands on the store share."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamsv.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from streamsv.store import store
+
+
+def open_store(config: Path | None, data: Path | None) -> "closing[store.Store]":
+    from streamsv.settings import load_settings
+    from streamsv.store.store import Store
+
+    return closing(Store(load_settings(config, data=data)))
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(value).decode())
+
+
+def print_views(views: Iterable[Any], columns: list[str], json: bool) -> None:
+    """JSON has every field."""
+    if json:
+        print_json(list(views))
+    else:
+        print_table([columns, *([str(getattr(view, column) or "") for column in columns] for view in views)])

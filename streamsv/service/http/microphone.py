@@ -1,0 +1,64 @@
+"""The console's microphone, as a call over a WebSocket. A browser sets no headers there, so the token comes first."""
+
+import asyncio
+import uuid
+from typing import Any, Literal
+
+import msgspec
+from aiohttp import WSMsgType, web
+
+from streamsv.audio.stream import Format
+from streamsv.bus.messages import DecisionEvent, EndEvent
+from streamsv.errors import InputError
+from streamsv.plugin.dialect import decoded
+from streamsv.service.http.desk import Desk, RefusedError
+from streamsv.service.http.tokens import Role
+
+_GREETING_SECONDS = 5
+_LAST_DECISION_SECONDS = 15
+_MAX_MESSAGE = 65_536
+
+
+class _Greeting(msgspec.Struct):
+    token: str
+    kind: Literal["claim", "enroll"]
+    request: dict[str, Any]
+    rate: int
+
+
+async def microphone(desk: Desk, request: web.Request) -> web.WebSocketResponse:
+    """After the greeting: 16-bit samples in, and any text to hang up. Out: the call as it stands, then its decision."""
+    socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE, compress=False)
+    await socket.prepare(request)
+    try:
+        first = await socket.receive(_GREETING_SECONDS)
+        greeting = decoded(first.data.encode() if first.type is WSMsgType.TEXT else b"", _Greeting)
+        await _converse(desk, socket, greeting)
+    except (InputError, RefusedError, TimeoutError) as error:
+        if not socket.closed:
+            await socket.send_json({"error": str(error) or "nothing came in time"})
+    await socket.close()
+    return socket
+
+
+async def _converse(desk: Desk, socket: web.WebSocketResponse, greeting: _Greeting) -> None:
+    def note(kind: str, payload: bytes) -> None:
+        if kind in (DecisionEvent.kind, EndEvent.kind) and not outcome.done():
+            outcome.set_result(b'{"%s": %s}' % (kind.encode(), payload))
+
+    user = desk.user(greeting.token, Role.ADMIN if greeting.kind == "enroll" else Role.AGENT)
+    asked, format = desk.parsed(greeting.kind, msgspec.json.encode(greeting.request)), Format(rate=greeting.rate)
+    outcome: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+    session = desk.worker.switchboard.open(f"console-{uuid.uuid4()}", "console", lambda: None, note)
+    try:
+        session.request(asked, user.actor)
+        patience = desk.worker.settings.idle_seconds
+        while not outcome.done() and (message := await socket.receive(patience)).type is WSMsgType.BINARY:
+            session.feed(message.data, format)
+            async with asyncio.timeout(patience):
+                await socket.send_str(msgspec.json.encode({"call": session.view()}).decode())
+            await asyncio.sleep(0.02)  # which bounds its rate
+    finally:
+        session.close()
+    if not socket.closed:
+        await socket.send_str((await asyncio.wait_for(outcome, _LAST_DECISION_SECONDS)).decode())

@@ -1,0 +1,65 @@
+"""Screening a caller against known fraudsters, whoever is claimed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from streamsv.verify.evidence import ATTENTION, WINDOW, Evidence
+from streamsv.verify.scoring import Scorer
+from streamsv.verify.trial import MIN_SECONDS
+from streamsv.verify.voiceprint import seconds_of
+
+_SCREENINGS = (3, 8, 18, ATTENTION)
+"""Counts of blocks at which the whole call is screened. The first is a claim's first look."""
+_INTERVAL = 2 * WINDOW  # blocks between later screenings, of the latest speech
+
+
+class Hit(NamedTuple):
+    entry: str
+    score: float
+
+    @property
+    def detail(self) -> str:
+        return f"the voice matches the watchlist's entry {self.entry}"
+
+
+def next_screening(position: int) -> int:
+    return next((count for count in _SCREENINGS if count > position), position + _INTERVAL)
+
+
+def coarse(voices: np.ndarray) -> np.ndarray:
+    """Unit embeddings as bytes, so that ten thousand fit in the processor's cache."""
+    return np.rint(voices * 400).clip(-127, 127).astype(np.int8)
+
+
+@njit(cache=True)
+def nearest(rows: np.ndarray, voice: np.ndarray) -> int:
+    best, row = np.int32(-(2**31)), 0
+    for n in range(len(rows)):
+        total = np.int32(0)
+        for i in range(len(voice)):
+            total = np.int32(total + np.int32(rows[n, i]) * np.int32(voice[i]))
+        if total > best:
+            best, row = total, n
+    return row
+
+
+class Watchlist:
+    """Entries that one model can read. Only the nearest is scored, against the threshold for `rate_each`."""
+
+    def __init__(self, scorer: Scorer, names: Sequence[str], voices: np.ndarray, rate_each: float) -> None:
+        self.model, self._scorer, self._names = scorer.model, scorer, names
+        self._voices, self._coarse = voices, coarse(voices)
+        self._threshold = scorer.rare_threshold(rate_each)
+
+    def screen(self, evidence: Evidence) -> Hit | None:
+        early = evidence.position <= ATTENTION
+        pooled = evidence.pooled if early else np.add.reduce([block.pooled for block in evidence.latest])
+        if (seconds := seconds_of(pooled)) < MIN_SECONDS:
+            return None
+        caller = self.model.embed(pooled[None])[0]
+        row = nearest(self._coarse, coarse(caller))
+        ratio = self._scorer.stranger_ratio(np.stack([self._voices[row], caller]), seconds)
+        return Hit(self._names[row], ratio) if ratio >= self._threshold else None

@@ -1,0 +1,30 @@
+from contextlib import closing
+
+import pytest
+
+from streamsv.settings import Settings
+from streamsv.store.keys import Key
+from streamsv.store.store import Store
+
+
+class Clock:
+    now = 1.8e9
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    if request.param == "sqlite":
+        return Settings(data=tmp_path / "store")
+    database = request.getfixturevalue("postgres").new_database()
+    return Settings(data=tmp_path / "store", database=database, key=(Key().line.decode(),))
+
+
+@pytest.fixture
+def store(settings, model, voiceprints):
+    """It holds Linda."""
+    with closing(Store(settings, Clock())) as store:
+        store.speakers.save("linda", voiceprints["linda"], model.bundle, None, "form 7", "ada")
+        yield store

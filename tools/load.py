@@ -1,0 +1,120 @@
+"""The load generator: calls of real speech at its true pace, through any source, and a subscriber that times events."""
+
+import json
+import re
+import socket
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import paho.mqtt.client as mqtt
+import platforms
+from servers import LOOPBACK, eventually
+
+PACKET_SECONDS = 0.02
+SLOTS = 10
+"""The calls' packets are spread over so many moments of each 20 ms."""
+_SCRIPTS = {"asterisk-ws": platforms.asterisk} | platforms.SCRIPTS
+
+
+def packets_of(source: str, samples: np.ndarray) -> list[bytes]:
+    """As they go on the wire."""
+    if source == "audiosocket":
+        return [platforms.frame(0x10, piece) for piece in platforms.cut(samples.astype("<i2").tobytes(), 320)]
+    if source in ("rtp", "siprec"):
+        return platforms.rtp_packets(samples)
+    return [platforms.websocket_frame(message) for message in _SCRIPTS[source]("", samples, "").packets]
+
+
+@dataclass
+class Line:
+    """A call that is open, and has sent no audio yet."""
+
+    id: str
+    socket: socket.socket
+    packets: Sequence[bytes]
+    start: int = 0
+    """In packets from the beginning of the run."""
+    sent: list[float] = field(default_factory=list)
+    """When each of the run's packets went."""
+
+
+def _udp(port: int) -> socket.socket:
+    endpoint = socket.socket(type=socket.SOCK_DGRAM)
+    endpoint.connect((LOOPBACK, port))
+    return endpoint
+
+
+def dial(source: str, port: int, packets: Sequence[bytes], speaker: str = "") -> Line:
+    """A WebSocket's metadata claims any `speaker`."""
+    call = str(uuid.uuid4())
+    if source == "rtp":
+        return Line(f"{LOOPBACK}:{(endpoint := _udp(port)).getsockname()[1]}", endpoint, packets)
+    if source == "siprec":
+        with socket.create_connection((LOOPBACK, port)) as signalling:
+            signalling.sendall(platforms.sip("INVITE", call, 1, "", platforms.offer(9, 9), platforms.METADATA))
+            return Line(call, _udp(int(re.findall(rb"m=audio (\d+)", signalling.recv(9000))[1])), packets)
+    connection = socket.create_connection((LOOPBACK, port))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if source == "audiosocket":
+        connection.sendall(platforms.frame(0x01, uuid.UUID(call).bytes))
+    else:
+        script = _SCRIPTS[source](call, np.zeros(0), speaker)
+        connection.sendall(platforms.websocket_request(script.target))
+        if not connection.recv(4096).startswith(b"HTTP/1.1 101"):
+            raise ConnectionError("the WebSocket was refused")
+        connection.sendall(b"".join(map(platforms.websocket_frame, script.opening)))
+    return Line(call, connection, packets)
+
+
+def play(lines: Sequence[Line]) -> float:
+    """Send every packet at its time, or as soon after as can be. Returns the seconds that it fell behind at worst."""
+    slots = [lines[first::SLOTS] for first in range(SLOTS)]
+    times: list[list[float]] = [[] for _ in slots]
+    for slot, sent in zip(slots, times, strict=True):
+        for line in slot:
+            line.sent = sent
+    work = [[(line.socket.send, line.packets, line.start, line.start + len(line.packets)) for line in s] for s in slots]
+    began, behind = time.monotonic(), 0.0
+    for n in range(max(line.start + len(line.packets) for line in lines)):
+        for slot, calls in enumerate(work):
+            due = began + (n + slot / SLOTS) * PACKET_SECONDS
+            time.sleep(max(due - time.monotonic(), 0))
+            times[slot].append(now := time.monotonic())
+            behind = max(behind, now - due)
+            for send, packets, start, end in calls:
+                if start <= n < end:
+                    send(packets[n - start])
+    return behind
+
+
+class Listener:
+    """Every event of every call, by call and kind, with the moment when it came. Its session outlives the broker."""
+
+    def __init__(self, port: int, kinds: Sequence[str] = ("decision", "end")) -> None:
+        self.events: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+        self._client = client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, clean_session=False)
+        subscribed: list[bool] = []
+        client.on_message, client.on_subscribe = self._note, lambda *_: subscribed.append(True)
+        client.reconnect_delay_set(1, 1)
+        client.connect(LOOPBACK, port)
+        client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.subscribe([(f"streamsv/v1/+/+/{kind}", 1) for kind in kinds])
+        client.loop_start()
+        eventually(lambda: subscribed, "the subscription")
+
+    def request(self, call: str, speaker: str, kind: str = "claim", qos: int = 1) -> mqtt.MQTTMessageInfo:
+        return self._client.publish(f"streamsv/v1/calls/{quote(call)}/{kind}", json.dumps({"speaker": speaker}), qos)
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _note(self, _: object, __: object, message: mqtt.MQTTMessage) -> None:
+        event = json.loads(message.payload) | {"came": time.monotonic()}
+        self.events[event.get("call") or event["worker"], message.topic.rpartition("/")[2]].append(event)
