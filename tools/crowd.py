@@ -2,16 +2,22 @@
 
 import os
 import resource
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from accuracy import Benchmarks
 from platforms import PACKET
+from servers import program
 
 from streamsv.audio import RATE
 from streamsv.engine.engine import Engine
@@ -34,6 +40,26 @@ def usage(pid: int) -> tuple[float, int]:
     """A process's seconds of processor time, and its resident bytes."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * resource.getpagesize()
+
+
+class Run(NamedTuple):
+    seconds: float
+    processor: float
+    peak_bytes: int
+    output: str
+
+
+def timed(*arguments: object) -> Run:
+    """Python with these arguments, on one thread. It may exit with 0 or 1."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        # A child of this large process would start out with its peak, so a small one stands between.
+        command = [program("time"), "-q", "-o", report.name, "-f", "%U %S %M", sys.executable, *map(str, arguments)]
+        began = time.monotonic()
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        assert done.returncode in (0, 1), done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        user, system, kilobytes = map(float, report.read().split())
+    return Run(time.monotonic() - began, user + system, round(1024 * kilobytes), done.stdout)
 
 
 def pin(pid: int, core: int) -> None:
@@ -62,7 +88,8 @@ class Crowd:
         self.clients = {entry.speaker: self._voiceprint(entry.recording.samples()) for entry in enrolments}
         genuine = [trial for trial in trials if trial.target]
         self.recordings = [trial.recording.samples() for trial in genuine]
-        self.voices = [self.clients[trial.speaker] for trial in genuine]
+        self.speakers = [trial.speaker for trial in genuine]
+        self.voices = [self.clients[speaker] for speaker in self.speakers]
 
     def samples(self, seconds: float) -> list[np.ndarray]:
         return [np.resize(recording, round(seconds * RATE)) for recording in self.recordings]
@@ -81,11 +108,11 @@ class Crowd:
     def cohort(self) -> list[Voiceprint]:
         return list(islice(self.strangers(), SITE_VOICES))
 
-    def fill(self, settings: Settings, n_callers: int, n_watched: int = 0) -> None:
+    def fill(self, settings: Settings, n_callers: int, n_watched: int = 0, cohort: bool = True) -> None:
         """The latest enrolled, and so the cohort, are strangers. The watchlist holds blends of them."""
         voices, rng = [voice.encode() for voice in self.voices], np.random.default_rng(0)
         named = [(f"caller-{n}", voices[n % len(voices)]) for n in range(n_callers)]
-        named += [(f"stranger-{n}", voice.encode()) for n, voice in enumerate(self.cohort)]
+        named += [(f"stranger-{n}", voice.encode()) for n, voice in enumerate(self.cohort if cohort else [])]
         with closing(Store(settings)) as store, store.vault.change("watchlist") as change:
             model, now = keep_model(change.connection, self.model.bundle), store.clock()
             for n, (name, voice) in enumerate(named):

@@ -170,13 +170,14 @@ def database(cluster: Cluster) -> Iterator[str]:
             time.sleep(20)
             back = time.monotonic()
             postgres.start() if how == "down" else postgres.signal_all(signal.SIGCONT)
+            answering = time.monotonic()
             time.sleep(8)
         during = Counter(e["decision"] for c in calls for e in cluster.events(c) if lost + 0.2 < e["came"] < back)
-        after, dropped = cluster.outcomes([c for c in calls if c.began > back + 2]), sum(c.dropped for c in calls)
+        after, dropped = cluster.outcomes([c for c in calls if c.began > answering + 1]), sum(c.dropped for c in calls)
         once = sum(len(cluster.events(call)) == 1 for call in calls)
         yield (
             f"{how} for 20 s: {dropped} of {len(calls)} calls dropped, {once} had one decision; "
-            f"meanwhile {dict(during)}; from 2 s after, with no restart, {dict(after)}"
+            f"meanwhile {dict(during)}; from 1 s after its return, with no restart, {dict(after)}"
         )
 
 
@@ -250,7 +251,7 @@ def disk(cluster: Cluster) -> Iterator[str]:
         with closing(Store(Settings(data=small))) as store:
             n_whole = sum(bool(store.speakers.get(speaker.id)) for speaker in store.speakers.all())
     yield (
-        f"an enrolment got {status}, claims {dict(during)}, and the log {'names' if said else 'does not name'} the cause; "
+        f"an enrolment got {status}, claims {dict(during)}, and the cause is {'' if said else 'not '}logged; "
         f"afterwards {dict(after)}, and {n_whole} voiceprints open"
     )
 

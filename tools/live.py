@@ -20,6 +20,10 @@ MOST_CALLS = 3000
 WATCHED = 10_000
 
 
+def model_option(model: Path | None) -> list[object]:
+    return ["--model", model] if model else []
+
+
 @dataclass
 class Figures:
     source: str
@@ -34,8 +38,11 @@ class Figures:
     bytes_each: float
     behind: float
 
+    def milliseconds(self, percentile: int) -> float:
+        return 1000 * float(np.percentile(self.latencies, percentile))
+
     def row(self) -> list[str]:
-        p50, p99 = 1000 * np.percentile(self.latencies, [50, 99])
+        p50, p99 = self.milliseconds(50), self.milliseconds(99)
         numbers = self.n_calls, 100 * self.busy, p50, p99, self.n_different, self.decisions["accept"]
         return [self.source, *(f"{x:.0f}" for x in (*numbers, self.bytes_each / 1000, 1000 * self.behind))]
 
@@ -58,8 +65,9 @@ class Stage:
     """Everything is on: the cohort, a watchlist, encryption, the audit trail, the outbox and HTTP."""
 
     def __init__(self, crowd: Crowd, folder: Path, model: Path | None, seconds: float) -> None:
-        self._folder, self._options = folder, ["--model", model] if model else []
+        self._folder, self._options = folder, model_option(model)
         self.settings, self.recordings = Settings(data=folder / "pristine", model=model), crowd.samples(seconds)
+        folder.mkdir(exist_ok=True)
         crowd.fill(self.settings, MOST_CALLS, WATCHED)
         self._expected = crowd.alone(self.settings, self.recordings)
         self.packets = cache(lambda source: [packets_of(source, samples) for samples in self.recordings])

@@ -1,93 +1,172 @@
-"""Measure the engine on one core: seconds of audio for each second of processor time, from G.711 bytes to events.
+"""The benchmark behind docs/performance.md. It needs Linux, two cores that are otherwise idle, Mosquitto and GNU time.
 
-usage: python tools/speed.py [--peer CAMPP.onnx] [--calls N] [--model DIR]
+usage: python tools/speed.py --peer CAMPP.onnx [--second DIR] [--chart FILE] [PART]...      (a quarter of an hour)
 
-The calls are a minute of speech each, all claimed by their own speaker, and fed together a tick at a time as the
-service feeds them. With --peer, CAM++ and `streamsv evaluate` each score the `field` benchmark in the same run.
+`--second` is a model with a second opinion, from `streamsv train voices --network CAMPP.onnx`.
 """
 
+import argparse
 import os
-import resource
-import subprocess
-import sys
+import socket
 import tempfile
 import time
-from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
+from statistics import median
 
-import numpy as np
+import floor
+import live
+import matplotlib.pyplot as plt
+import soundfile
 from accuracy import Benchmarks, parser
+from crowd import CORES, Crowd, timed
+from load import dial
+from platforms import encoded
+from servers import eventually
 
-from streamsv.audio import RATE, g711
+from streamsv.audio import RATE
 from streamsv.audio.stream import Format
+from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided
-from streamsv.engine.playback import listen, warm_up
+from streamsv.engine.playback import warm_up
 from streamsv.service.switchboard import TICK_SECONDS
-from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.scoring import Policy, Scorer
 
-SECONDS = 60
+CALL_SECONDS = 30
+LOADS = {"audiosocket": (500, 1000, 1500, 2000), "rtp": (500, 1000, 1500, 2000), "twilio": (300, 600, 900, 1200)}
 
 
-def as_mu_law(samples: np.ndarray) -> bytes:
-    """For samples that came from mu-law."""
-    codes = g711.MU_LAW.argsort().astype(np.uint8)
-    return codes[np.searchsorted(g711.MU_LAW[codes], samples)].tobytes()
+class Speed:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self._args, self._folder, self._benchmarks = args, folder, Benchmarks(args)
+        self._crowd = Crowd(self._benchmarks)
+
+    @cached_property
+    def _stage(self) -> live.Stage:
+        return live.Stage(self._crowd, self._folder, self._args.model, CALL_SECONDS)
+
+    def peer(self) -> None:
+        """Against CAM++ on ONNX Runtime, in processor time, start-up included"""
+        bench, scores = self._benchmarks.folder / "field", self._folder / "scores.tsv"
+        enroll, trials, options = bench / "enroll.tsv", bench / "trials-6s.tsv", live.model_option(self._args.model)
+        theirs = timed(self._benchmarks.shared / "bench/peer.py", self._args.peer, enroll, trials, scores)
+        command = "-m", "streamsv", "evaluate", "--enroll", enroll, "--trials", trials, "--scores", scores, *options
+        ours, engine, peer = median(timed(*command).processor for _ in range(3)), self._engine(), float(theirs.output)
+        print(f"evaluate on field: {ours:.1f} s, CAM++ {theirs.processor:.1f} s: {theirs.processor / ours:.1f} x")
+        print(f"the engine: {engine:.0f} x real time, CAM++ {peer:.0f} x: {engine / peer:.1f} x")
+
+    def floor(self) -> None:
+        """Each plugin beside the bare I/O floor"""
+        floor.report()
+
+    def calls(self) -> None:
+        """Live calls on one core, all starting in the same instant"""
+        loads = self._args.load or [f"{source}={n}" for source, counts in LOADS.items() for n in counts]
+        figures = [self._stage.measure(source, int(n)) for source, _, n in (load.partition("=") for load in loads)]
+        print_table([live.HEADER, *(found.row() for found in figures)])
+        if self._args.chart:
+            _chart(figures, self._args.chart)
+
+    def second(self) -> None:
+        """Live calls with the second opinion: starting over half a minute, then all in the same instant"""
+        if self._args.second:
+            crowd = Crowd(Benchmarks(argparse.Namespace(**vars(self._args) | {"model": self._args.second})))
+            stage = live.Stage(crowd, self._folder / "second", self._args.second, 2 * CALL_SECONDS)
+            runs = (300, CALL_SECONDS), (600, CALL_SECONDS), (300, 0)
+            print_table([live.HEADER, *(stage.measure("audiosocket", n, ramp).row() for n, ramp in runs)])
+
+    def workers(self) -> None:
+        """Two workers against one, with 1,000 claimed calls fed as fast as they are taken"""
+        audio = [b"".join(packets) for packets in self._stage.packets("audiosocket")]
+        seconds = [median(self._fed_fast(n_workers, audio, 1000) for _ in range(3)) for n_workers in (1, 2)]
+        print(f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} x")
+
+    def start(self) -> None:
+        """Start-up, in seconds; the median of five"""
+
+        def serving() -> float:
+            with ExitStack() as stack:
+                service, _ = self._stage.serve(stack)
+                service.stop()
+                began = time.monotonic()
+                service.start()
+                return time.monotonic() - began
+
+        def command(*words: object) -> Callable[[], float]:
+            return lambda: timed("-m", "streamsv", *words).seconds
+
+        data, file = self._folder / "small", self._folder / "call.wav"
+        soundfile.write(file, self._crowd.recordings[0], RATE)
+        command("enroll", "ann", file, "--data", data)()
+        soundfile.write(file, self._crowd.recordings[0][: 10 * RATE], RATE)
+        tasks = {
+            "--help": command("--help"),
+            "verify, 10 s": command("verify", "ann", file, "--data", data),
+            f"serve, with a watchlist of {live.WATCHED}": serving,
+        }
+        print_table([[name, f"{median(task() for _ in range(5)):.2f}"] for name, task in tasks.items()])
+
+    def _engine(self, n_calls: int = 200, seconds: int = 60) -> float:
+        """From G.711 bytes to events, a tick at a time, all calls claimed."""
+        crowd, tick, mu_law = self._crowd, round(TICK_SECONDS * RATE), Format("ulaw")
+        engine, scorer = Engine(crowd.model, Policy()), Scorer(crowd.model, Policy(), crowd.clients)
+        audio = [encoded(samples) for samples in crowd.samples(seconds)]
+        warm_up(crowd.model)
+        began, calls = time.process_time(), [(engine.open(), n % len(audio)) for n in range(n_calls)]
+        for call, n in calls:
+            call.claim([None], scorer, scorer.claimed({crowd.speakers[n]: crowd.voices[n]}))
+        for start in range(0, seconds * RATE, tick):
+            for call, n in calls:
+                call.feed(audio[n][start : start + tick], mu_law)
+            engine.tick()
+        return n_calls * seconds / (time.process_time() - began)
+
+    def _fed_fast(self, n_workers: int, audio: list[bytes], n_calls: int) -> float:
+        def place(n: int) -> None:
+            with (line := dial("audiosocket", service.port, [])).socket as connection:
+                listener.request(line.id, f"caller-{n}")
+                connection.sendall(audio[n % len(audio)])
+                connection.shutdown(socket.SHUT_WR)
+                while connection.recv(4096):
+                    pass
+
+        os.sched_setaffinity(0, CORES)
+        with ExitStack() as stack, ThreadPoolExecutor(250) as threads:
+            service, listener = self._stage.serve(stack, "--workers", n_workers)
+            service.logged("connected to the broker", n_workers)
+            began = time.monotonic()
+            list(threads.map(place, range(n_calls)))
+            eventually(lambda: sum(kind == "end" for _, kind in list(listener.events)) == n_calls)
+            return time.monotonic() - began
 
 
-def engine_speed(benchmarks: Benchmarks, n_calls: int) -> float:
-    model, (enrolments, trials) = benchmarks.model, benchmarks.lists("field", "trials-55s.tsv")
-    engine, genuine = Engine(model, Policy()), [trial for trial in trials if trial.target]
-    warm_up(model)
-    prints = {e.speaker: voiceprint_of(model, [listen(engine, e.recording.pieces())]) for e in enrolments}
-    scorer, tick, g711_format = Scorer(model, Policy(), prints), round(TICK_SECONDS * RATE), Format("ulaw")
-    chosen = [genuine[n * 7 % len(genuine)] for n in range(n_calls)]
-    audio = [as_mu_law(np.resize(trial.recording.samples(), SECONDS * RATE)) for trial in chosen]
-
-    began, calls, events = time.process_time(), [engine.open() for _ in chosen], []
-    for call, trial in zip(calls, chosen, strict=True):
-        call.claim([None], scorer, scorer.claimed({trial.speaker: prints[trial.speaker]}))
-    for start in range(0, SECONDS * RATE, tick):
-        for call, data in zip(calls, audio, strict=True):
-            call.feed(data[start : start + tick], g711_format)
-        events += engine.tick()
-    for call in calls:
-        call.hang_up()
-    events += engine.tick()
-    speed = n_calls * SECONDS / (time.process_time() - began)
-    decisions = Counter(str(event.verdict.decision) for _, event in events if isinstance(event, Decided))
-    print(f"engine, {n_calls} calls at once: {speed:.0f} x real time; {dict(decisions)}")
-    return speed
-
-
-def processor_seconds(*command: object) -> tuple[float, str]:
-    def used() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before, environment = used(), os.environ | {"OMP_NUM_THREADS": "1"}
-    output = subprocess.check_output([sys.executable, *map(str, command)], text=True, env=environment)
-    return used() - before, output
-
-
-def against_peer(benchmarks: Benchmarks, peer: Path, speed: float, model: Path | None) -> None:
-    enroll, trials = benchmarks.folder / "field/enroll.tsv", benchmarks.folder / "field/trials-6s.tsv"
-    with tempfile.TemporaryDirectory() as folder:
-        scores, options = Path(folder, "scores.tsv"), ["--model", model] if model else []
-        theirs, throughput = processor_seconds(benchmarks.shared / "bench/peer.py", peer, enroll, trials, scores)
-        ours, _ = processor_seconds(
-            "-m", "streamsv", "evaluate", "--enroll", enroll, "--trials", trials, "--scores", scores, *options
-        )
-    print(f"CAM++: {float(throughput):.0f} x real time; the engine is {speed / float(throughput):.1f} times as fast")
-    print(f"field, 6 s, start-up included: CAM++ {theirs:.1f} s, streamsv evaluate {ours:.1f} s: {theirs / ours:.1f} x")
+def _chart(figures: list[live.Figures], path: Path) -> None:
+    figure, (busy, wait) = plt.subplots(1, 2, figsize=(9, 3.2), layout="constrained")
+    for source, marker in zip(LOADS, "os^", strict=True):
+        own = [found for found in figures if found.source == source]
+        busy.plot([f.n_calls for f in own], [100 * f.busy for f in own], marker=marker, label=source)
+        wait.plot([f.n_calls for f in own], [f.milliseconds(99) for f in own], marker=marker)
+    wait.axhline(300, color="grey", linestyle=":")
+    busy.set(xlabel="live calls", ylabel="% of one core", xlim=0, ylim=(0, 100))
+    wait.set(xlabel="live calls", ylabel="ms to the decision, p99", xlim=0, ylim=0)
+    busy.legend()
+    figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
-    options = parser(__doc__)
-    options.add_argument("--calls", type=int, default=200)
+    parts, options = ["peer", "floor", "calls", "second", "workers", "start"], parser(__doc__)
+    options.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     options.add_argument("--peer", type=Path, help="CAM++ as ONNX, from bench/export_campp.py")
+    options.add_argument("--second", type=Path)
+    options.add_argument("--load", action="append", metavar="SOURCE=CALLS", help="in place of the usual loads")
+    options.add_argument("--chart", type=Path)
     args = options.parse_args()
-    benchmarks = Benchmarks(args)
-    speed = engine_speed(benchmarks, args.calls)
-    if args.peer:
-        against_peer(benchmarks, args.peer, speed, args.model)
+    with tempfile.TemporaryDirectory() as scratch:
+        speed = Speed(args, Path(scratch))
+        for part in (getattr(speed, name) for name in args.parts):
+            print(f"\n{part.__doc__}", flush=True)
+            part()
+            os.sched_setaffinity(0, CORES)

@@ -6,6 +6,7 @@ Everything works on several claimed speakers at once. A live call has one; an ev
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -119,12 +120,13 @@ class Scorer:
     def digit_threshold(self, share: float) -> float:
         return self._cautious(self.digit_scorer.fusion.thresholds, share, self.cohort)
 
-    def rare_threshold(self, rate: float) -> float:
-        """For any rate. Below the lowest that was fitted, it goes on rising as it did over the last tenfold."""
-        thresholds = self.model.calibration.thresholds[APPROACHES.index(Approach.FUSED)]
-        steeper = max((thresholds[0] - thresholds[2]) / np.log(RATES[2] / RATES[0]) - 1, 0)
-        plain = self._cautious(thresholds, rate / self.policy.false_accept_rate, self.cohort)
-        return plain + float(steeper * max(np.log(RATES[0] / rate), 0))
+    def stranger_threshold(self, rate: float) -> float:
+        """For `stranger_ratio`, at rates too low to have been fitted.
+
+        No true log-likelihood ratio with a normal distribution lets more through at one look. Half of the rate is left
+        for there being several.
+        """
+        return NormalDist().inv_cdf(rate / 2) ** 2 / 2 + self._caution(self.cohort)
 
     def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
         prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
@@ -196,8 +198,10 @@ class Scorer:
         return self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
 
     def _cautious(self, thresholds: np.ndarray, share: float, cohort: Cohort) -> float:
-        caution = float(self.model.calibration.caution) * (1 - cohort.trust) ** 2
-        return threshold_at(thresholds, share * self.policy.false_accept_rate) + caution
+        return threshold_at(thresholds, share * self.policy.false_accept_rate) + self._caution(cohort)
+
+    def _caution(self, cohort: Cohort) -> float:
+        return float(self.model.calibration.caution) * (1 - cohort.trust) ** 2
 
     def _prepare(self, prints: Sequence[Voiceprint]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         backgrounds = self.model.backgrounds

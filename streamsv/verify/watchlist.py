@@ -52,7 +52,7 @@ class Watchlist:
     def __init__(self, scorer: Scorer, names: Sequence[str], voices: np.ndarray, rate_each: float) -> None:
         self.model, self._scorer, self._names = scorer.model, scorer, names
         self._voices, self._coarse = voices, coarse(voices)
-        self._threshold = scorer.rare_threshold(rate_each)
+        self._threshold = scorer.stranger_threshold(rate_each)
 
     def screen(self, evidence: Evidence) -> Hit | None:
         early = evidence.position <= ATTENTION

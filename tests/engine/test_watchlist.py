@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.enrolling import Enrolling
@@ -63,7 +64,8 @@ def test_an_entry_from_an_earlier_network_is_still_heard(model):
     assert outcomes(Playback(engine, engine.open()).finish([speech("cori").tobytes()])) == ["cori"]
 
 
-def test_the_threshold_rises_with_the_list(scorer):
-    thresholds = [scorer.rare_threshold(0.01 / size) for size in (1, 10, 100, 1000, 10_000)]
-    assert thresholds[0] == scorer.threshold()
-    assert (np.diff(thresholds) > np.log(10)).all()
+@pytest.mark.parametrize("size", [1, 100, 10_000])
+def test_no_normal_ratio_raises_more_false_alarms_than_promised_whatever_the_lists_size(scorer, size):
+    means = np.linspace(0.1, 60, 600)  # a true ratio with mean -m for strangers has variance 2m
+    worst = stats.norm.sf(scorer.stranger_threshold(0.01 / size), -means, np.sqrt(2 * means)).max()
+    assert 0.0001 < size * worst < 0.01
