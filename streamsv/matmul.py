@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
-TILE_ROWS = 6
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+TILE_ROWS = 9 if "+avx512f" in _FEATURES else 6
+"""As many as there are registers for. It changes no result."""
 LANES = 16
 
 

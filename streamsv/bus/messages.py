@@ -185,7 +185,8 @@ class CallView(msgspec.Struct, kw_only=True):
     handset_shares: dict[str, float]
     jensen: float | None
     phi: float
-    speaker: str | None
+    speaker: str | None = None
+    claim_id: str | None = None
     score: float | None
     threshold: float | None
     """The score that `accept` needs, while a claim is open."""
@@ -194,8 +195,10 @@ class CallView(msgspec.Struct, kw_only=True):
     digits: str | None = None
     """A prompt that is waiting for its answer."""
     decision: Decision | None = None
+    """The latest, unless a later request is still open."""
     reason: Reason | None = None
     detail: str | None = None
+    challenge: Literal["passed", "failed", "none"] = "none"
 
 
 def decision_event(stamp: dict[str, Any], verdict: Verdict, request: Request | None, model: str) -> DecisionEvent:

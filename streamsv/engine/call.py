@@ -24,6 +24,7 @@ from streamsv.engine.events import (
     Recognised,
 )
 from streamsv.engine.feed import PCM, Feed
+from streamsv.engine.inbox import Inbox
 from streamsv.engine.recital import Recital
 from streamsv.handset.compensation import compensation_for
 from streamsv.verify.digits import Recitation
@@ -65,9 +66,9 @@ class Call:
         self._policy, self._watchlists, self._wake, self._thorough = policy, watchlists, wake, thorough
         self.hit: Hit | None = None
         self.owner = owner
-        self._inbox: deque[Callable[[], None]] = deque()
         self._urgent: deque[Callable[[], None]] = deque()  # done before any further block
         self._feed = Feed()
+        self._inbox = Inbox(self._feed, partial(wake, self))
         self._ear = Ear(model, policy)
         self._ears = {model.extractor: self._ear}  # a voiceprint from another model needs that model's ear
         self._claims: list[_Claim] = []
@@ -77,7 +78,7 @@ class Call:
         self.events: list[Event] = []
 
     def feed(self, data: bytes, format: Format = PCM) -> None:
-        self._queue(partial(self._feed.add, data, format))
+        self._inbox.put_audio(data, format)
 
     def claim(
         self,
@@ -93,40 +94,40 @@ class Call:
 
         With `text`, the caller's next words must be those digits; `prompt` has them announced.
         """
-        self._queue(partial(self._start_claim, tickets, scorer, claimed, attempt, progress, text, prompt))
+        self._inbox.put(partial(self._start_claim, tickets, scorer, claimed, attempt, progress, text, prompt))
 
     def recite(self, text: str) -> None:
         """Add to the evidence the digits that the caller is about to say."""
         recital = Recital(self._ear.model.require_digits(), text)
-        self._queue(partial(self._feed.recite, None, recital, self._ear, self.evidence.recitations.append))
+        self._inbox.put(partial(self._feed.recite, None, recital, self._ear, self.evidence.recitations.append))
 
     def stop_reciting(self, ticket: Any) -> None:
         """Time is up for this request's digits."""
-        self._queue(partial(self._feed.stop_reciting, ticket))
+        self._inbox.put(partial(self._feed.stop_reciting, ticket))
 
     def answer(self, ticket: Any, verdict: Verdict) -> None:
         """Report a verdict that was reached elsewhere, in its turn among the call's events."""
-        self._queue(partial(self.events.append, Decided(ticket, verdict)))
+        self._inbox.put(partial(self.events.append, Decided(ticket, verdict)))
 
     def withdraw_claims(
         self, revoke: bool, instead: Decision = Decision.INCONCLUSIVE, reason: Reason = Reason.REPLACED
     ) -> None:
         """Give undecided claims a decision `instead`, and with `revoke` take back any `accept`."""
-        self._queue(partial(self._withdraw_claims, revoke, instead, reason))
+        self._inbox.put(partial(self._withdraw_claims, revoke, instead, reason))
 
     def enrol(self, request: Enrolling) -> None:
         """Make a voiceprint once the call has had enough speech, or when it ends. It replaces an unfinished one."""
-        self._queue(partial(self._start_enrolment, request))
+        self._inbox.put(partial(self._start_enrolment, request))
 
     def hang_up(self) -> None:
         """End the call, deciding what is open on the speech there was."""
-        self._queue(self._feed.close)
-        self._queue(self._finish)
-        self._queue(partial(self._end, None))
+        self._inbox.put(self._feed.close)
+        self._inbox.put(self._finish)
+        self._inbox.put(partial(self._end, None))
 
     def interrupt(self) -> None:
         """End the call after a fault or a shutdown: what is open becomes an `error`."""
-        self._queue(self.abort)
+        self._inbox.put(self.abort)
 
     @property
     def evidence(self) -> Evidence:
@@ -161,11 +162,7 @@ class Call:
                 if self._n_unattended % 4 in (0, 3):
                     return block
                 self._ear.pass_over()
-            elif self._feed.advance():
-                pass
-            elif self._inbox:
-                self._inbox.popleft()()
-            else:
+            elif not (self._feed.advance() or self._inbox.do_next()):
                 break
         return []
 
@@ -188,11 +185,6 @@ class Call:
             self._report(claim, claim.trial.abandon(Decision.ERROR, Reason.INTERRUPTED))
         self._drop_enrolment(Decision.ERROR, Reason.INTERRUPTED)
         self._end(fault)
-
-    def _queue(self, work: Callable[[], None]) -> None:
-        if not self.ended:
-            self._inbox.append(work)
-            self._wake(self)
 
     def _ask(self, model: Model, speech: np.ndarray, then: Callable[[np.ndarray | None], None]) -> None:
         """Wait for the large network, so that the call's events do not depend on how long that takes."""
@@ -355,6 +347,6 @@ class Call:
 
     def _end(self, fault: Exception | None) -> None:
         self.ended = True
-        self._inbox.clear()
+        self._inbox.close()
         self._urgent.clear()
         self.events.append(Ended(fault))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
 from streamsv.features.cepstra import Cepstra
 from streamsv.features.framing import BLOCK, STEP
 from streamsv.features.normalising import levelled, no_colour, uncoloured
+from streamsv.features.quality import measure
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
 from streamsv.handset.selector import Handset, Selector
 from streamsv.models.network import Network
@@ -28,18 +28,12 @@ class Gate:
         self._network, self._history = network, network.no_history()
         self._belief, self.open = 0.0, False
 
-    def passes(self, rows: np.ndarray) -> bool:
-        odds = float(self._network.project(self._network.pool(levelled(rows), self._history)[None])[0, 0]) - _DOUBT
+    def passes(self, level: np.ndarray) -> bool:
+        """For a block's levelled rows."""
+        odds = float(self._network.project(self._network.pool(level, self._history)[None])[0, 0]) - _DOUBT
         self.open = odds + self._belief > 0
         self._belief = min(max(self._belief + odds / 2, -12), 5)
         return self.open
-
-
-@njit(cache=True)
-def _share_at_peak(spans: np.ndarray) -> float:
-    """Clipping may have happened before a later change of level, so the peak is the block's own."""
-    samples = np.abs(spans.ravel().astype(np.int32))
-    return (samples >= samples.max() * 49 // 50).sum() / len(samples)
 
 
 class Ear:
@@ -59,13 +53,14 @@ class Ear:
 
     def hear(self, spans: np.ndarray, rows: np.ndarray, attentive: bool) -> Block | None:
         """Take a block if it is speech."""
-        return self.take(spans, rows, attentive) if self.gate.passes(rows) else None
+        level = levelled(rows)
+        return self.take(spans, rows, level, attentive) if self.gate.passes(level) else None
 
-    def take(self, spans: np.ndarray, rows: np.ndarray, attentive: bool) -> Block:
+    def take(self, spans: np.ndarray, rows: np.ndarray, level: np.ndarray, attentive: bool) -> Block:
         """Without attention only the encoder runs."""
         evidence = self.evidence
         self.position += 1
-        pooled = self.model.encoder.pool(uncoloured(levelled(rows), self._colour), self._history)
+        pooled = self.model.encoder.pool(uncoloured(level, self._colour), self._history)
         block = Block(self.position, pooled, spans[:, -STEP:].flatten() if self.model.opinion else None)
         evidence.latest.append(block)
         evidence.steps += len(rows)
@@ -99,7 +94,7 @@ class Ear:
     def _attend(self, block: Block, spans: np.ndarray, rows: np.ndarray) -> None:
         evidence, frames = self.evidence, self._cepstra.advance(rows)
         evidence.pooled += block.pooled
-        evidence.clipped += len(rows) * _share_at_peak(spans)
+        measure(spans, rows, evidence.quality)
         self._n_attended += 1
         if self.model.opinion and self._n_attended <= ATTENTION:
             evidence.first.append(block)

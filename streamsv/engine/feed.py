@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsv.audio import RATE
 from streamsv.audio.stream import Decoder, Format
 from streamsv.engine.ear import Ear
 from streamsv.engine.recital import Recital
@@ -43,6 +44,12 @@ class Feed:
             self._take(self._decoder.decode(b"", last=True))
             self._decoder = Decoder(format)
         self._take(self._decoder.decode(data))
+
+    def bytes_short(self, format: Format) -> int:
+        """So many more of this format must come before there can be another block, or anything else can happen."""
+        if self._reciting or format.rate != RATE or format != self._decoder.format:
+            return 0
+        return format.width * (STEP * (BLOCK - len(self._spans)) - self._framer.n_held) - 1  # half a sample may be held
 
     def close(self) -> None:
         self._take(self._decoder.decode(b"", last=True))

@@ -13,6 +13,7 @@ from streamsv.engine.events import Decided, Ended, Event, OpinionWanted
 from streamsv.engine.recital import Recital
 from streamsv.errors import InputError
 from streamsv.features.framing import BLOCK, SPAN, stack
+from streamsv.features.normalising import levelled
 from streamsv.features.spectrum import analyse
 from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol, voiceprint_of
 from streamsv.verify.evidence import Evidence, speech_of
@@ -134,8 +135,8 @@ def warm_up(model: Model) -> None:
     """Load every kernel, compiling it the first time, so that no live call waits for that."""
     spans = stack([np.random.default_rng(0).bytes(2 * BLOCK * SPAN)])
     ear = Ear(model, Policy())
-    ear.gate.passes(analyse(spans))
-    ear.take(spans, analyse(spans), attentive=True)
+    ear.gate.passes(level := levelled(rows := analyse(spans)))
+    ear.take(spans, rows, level, attentive=True)
     ear.conclude()
     nearest(coarse(model.cohort), coarse(model.cohort[0]))
     if model.digits:
@@ -143,4 +144,4 @@ def warm_up(model: Model) -> None:
         recital.hear(spans.ravel(), spoken=True)
         ear.evidence.recitations.append(recital.recitation())
     if voiceprint := voiceprint_of(model, [with_embedding(model, ear.evidence)]):
-        Scorer(model, Policy(), {}).claimed({"": voiceprint})
+        Scorer(model, Policy(), dict.fromkeys("ab", voiceprint)).claimed({"": voiceprint})

@@ -29,6 +29,11 @@ class Framer:
         self._rest = bytes(2 * (SPAN - STEP))
         self._vad = webrtcvad.Vad(_VAD_MODE)
 
+    @property
+    def n_held(self) -> int:
+        """Samples of the unfinished step."""
+        return len(self._rest) // 2 - (SPAN - STEP)
+
     def spans(self, pcm: bytes) -> list[bytes]:
         """Take 16-bit samples; give the SPAN samples of each newly complete step that webrtcvad passes."""
         data, is_speech = self._rest + pcm, self._vad.is_speech

@@ -49,9 +49,9 @@ class Casework:
         self._claimed: str | None = None
         self.tested: list[Speaker] = []
         """The claimed speaker, as the store had them at each claim."""
-        self.speaker: str | None = None
+        self.unanswered: Request | None = None
+        """The latest request, until it has its decision."""
         self.digits: str | None = None
-        """Of the latest request."""
 
     def take(self, request: Request | BadRequest, actor: str) -> None:
         if isinstance(request, BadRequest):
@@ -67,7 +67,7 @@ class Casework:
         ticket = _Ticket(request, errand, self._clerk.site.model.id)
         if self._n_requests < MAX_REQUESTS:
             self._n_requests += 1
-            self._latest[type(request)], self.speaker, self.digits = request, request.speaker, None
+            self._latest[type(request)], self.unanswered, self.digits = request, request, None
             self._inbound.then(partial(self._claim if isinstance(request, ClaimRequest) else self._enrol, ticket))
         elif self._may_refuse():
             if isinstance(request, ClaimRequest):
@@ -99,7 +99,7 @@ class Casework:
             case Decided(ticket, verdict) if verdict.decision is Decision.ACCEPT:
                 return self._accept(ticket, verdict, self._clerk.record(ticket.errand.outcome(verdict, ticket.tested)))
             case Decided(ticket, verdict):
-                if self._herald.decision(verdict, ticket.request, ticket.model) and verdict is not UNAVAILABLE:
+                if self._decide(ticket, verdict) and verdict is not UNAVAILABLE:
                     self._clerk.record(ticket.errand.outcome(verdict, ticket.tested))
             case EnrolmentHeard():
                 return self._store(event)
@@ -120,7 +120,9 @@ class Casework:
 
     async def _claim(self, ticket: _Ticket) -> None:
         self._withdraw_for(request := ticket.request)
-        found = await self._clerk.ask(partial(self._clerk.site.for_claim, request.speaker))
+        found = await self._clerk.ask(
+            partial(self._clerk.site.for_claim, request.speaker, bool(request.challenge or request.text))
+        )
         self._hurry()
         if isinstance(found, Verdict):
             return self._call.answer(ticket, found)
@@ -158,12 +160,17 @@ class Casework:
             stop = partial(self._call.stop_reciting, ticket)
             self._deadlines[kind] = asyncio.get_running_loop().call_later(seconds_allowed(digits), stop)
 
+    def _decide(self, ticket: _Ticket, verdict: Verdict) -> bool:
+        if ticket.request is self.unanswered:
+            self.unanswered = None
+        return self._herald.decision(verdict, ticket.request, ticket.model)
+
     async def _accept(self, ticket: _Ticket, verdict: Verdict, objection: Awaitable[Verdict | None]) -> None:
-        self._herald.decision(await objection or verdict, ticket.request, ticket.model)
+        self._decide(ticket, await objection or verdict)
         self._hurry()
 
     async def _store(self, heard: EnrolmentHeard) -> None:
         ticket = heard.ticket
         keep = partial(self._clerk.site.keep, ticket.errand, heard.enrolment, ticket.tested, ticket.request.consent)
-        self._herald.decision(await self._clerk.ask(keep), ticket.request, ticket.model)
+        self._decide(ticket, await self._clerk.ask(keep))
         self._hurry()

@@ -47,7 +47,7 @@ class Session:
         self._call = office.engine.open(owner=self)
         self._inbound, self._outbound = Lane(office.tasks), Lane(office.tasks)
         self.casework = Casework(self._call, self._inbound, office.clerk, herald, office.hurry)
-        self._heard: list[bytes] = []
+        self._heard: bytearray | None = None
         self._format, self._held_bytes = PCM, 0
         self._in_doubt: list[tuple[Request | BadRequest, str]] | None = None
         self._gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -63,16 +63,17 @@ class Session:
             if format is not self._format:
                 self.flush(time.monotonic())
                 self._format = format
-            self._heard.append(data)
+            if self._heard is None:
+                self._heard = bytearray()
+            self._heard += data
 
     def flush(self, now: float) -> None:
         """Pass on the audio that has come, in one piece."""
-        if not self._heard:
+        if self._heard is None:
             return
         if self._in_doubt is not None:
             self._settle_doubt()
-        data, self.last_heard = b"".join(self._heard), now
-        self._heard.clear()
+        data, self._heard, self.last_heard = bytes(self._heard), None, now
         if not (self._inbound.busy or self._call.waiting):
             self._held_bytes = 0
             self._call.feed(data, self._format)
@@ -128,13 +129,12 @@ class Session:
             worker=self._herald.worker,
             source=self._source,
             seconds=round(time.monotonic() - self._began, 1),
-            speaker=self.casework.speaker,
         )
-        if view.threshold is not None or view.percent is not None:
-            view.digits = self.casework.digits
+        if request := self.casework.unanswered:  # an earlier `accept` must not pass for its answer
+            view.speaker, view.claim_id, view.digits = request.speaker, request.claim_id, self.casework.digits
         elif last := self._herald.last:
-            view.speaker, view.score = last.speaker, last.score
-            view.decision, view.reason, view.detail = last.decision, last.reason, last.detail
+            for name in ("speaker", "claim_id", "score", "decision", "reason", "detail", "challenge"):
+                setattr(view, name, getattr(last, name))
         return view
 
     def _settle_doubt(self) -> None:
@@ -152,3 +152,7 @@ class Session:
         self._herald.end(*self.ending)
         self._gone.set_result(None)
         self._forget(self)
+        self._call.owner, self._on_end = (
+            None,
+            lambda: None,
+        )  # so that its memory is freed now, with no search for cycles

@@ -57,7 +57,7 @@ class Site:
         self._require_consent = settings.require_consent
         self.standards = Standards(store, model, policy, settings.watchlist_false_alarm_rate)
 
-    def for_claim(self, name: str) -> Found | Verdict:
+    def for_claim(self, name: str, digits: bool = False) -> Found | Verdict:
         """The voiceprint to test a caller against, or the answer if there is to be no test."""
         if not (found := self.store.speakers.get(name)):
             return Verdict(Decision.NOT_ENROLLED) if self.store.speakers.opted_out_at(name) is None else _OPTED_OUT
@@ -65,7 +65,10 @@ class Site:
         if (wait := speaker.throttled_until - self.store.clock()) > 0:
             detail = f"{MAX_FAILURES} claims on this speaker failed in a row; try again in {wait:.0f} s"
             return Verdict(Decision.INCONCLUSIVE, Reason.THROTTLED, detail)
-        return Found(speaker, Known(self.standards.scorer_for(voiceprint.extractor, speaker.model), voiceprint))
+        scorer = self.standards.scorer_for(voiceprint.extractor, speaker.model)
+        if digits and scorer.model.digits:
+            _ = scorer.digit_scorer  # made here, and not in the middle of a tick
+        return Found(speaker, Known(scorer, voiceprint))
 
     def for_enrolment(self, name: str, consent: str | None) -> Found | Verdict | None:
         """Any voiceprint that new speech must verify against, or a refusal."""

@@ -115,7 +115,7 @@ class Switchboard:
                 next_tick = now + TICK_SECONDS
                 self._engine.watchlists = self._clerk.site.standards.watchlists
                 self._read_sources()
-                for session in self.sessions.values():
+                for session in list(self.sessions.values()):
                     session.flush(now)
             if self._stopping or now >= next_round:
                 next_round = now + 1

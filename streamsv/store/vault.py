@@ -110,9 +110,10 @@ class Vault:
             return
         change = Change(connection, key := self.keyring.first())
         connection.execute(update(site).values(key_id=key.id))
-        for speaker in connection.scalars(select(voiceprints.c.speaker)).all():
+        for speaker in (speakers := connection.scalars(select(voiceprints.c.speaker)).all()):
             this = voiceprints.c.speaker == speaker
             plain = connection.execute(select(voiceprints.c.sealed).where(this)).scalar_one()
             connection.execute(update(voiceprints).where(this).values(sealed=change.seal(SPEAKER + speaker, plain)))
         if self.keyring.file:
-            log.warning("voiceprints are encrypted with the key in %s: back it up", self.keyring.file)
+            level = logging.WARNING if speakers else logging.INFO
+            log.log(level, "voiceprints are encrypted with the key in %s: back it up", self.keyring.file)

@@ -33,6 +33,7 @@ from streamsv.verify.text import DIGITS, digits_of, words_of
 
 _SHORTEST = 4  # digits in a string; shorter recordings of one speaker are joined
 _FEWEST_SAYINGS = 5  # of each digit
+_MOST_COPIES = 5  # of a string, with the one as recorded
 _TRAINING_SECONDS = 7000  # with the simulated copies; more adds little to so few states
 _NUISANCE_RANK, _NUISANCE_CALLS, _NUISANCE_STRINGS = 24, 800, 40
 _CALLS = 12  # for each speaker kept aside
@@ -83,9 +84,13 @@ def utterances(
     """Each string at another speed, then through simulated telephones as often as `seconds` allow, 4 times at most."""
     rng, found = np.random.default_rng(0), []
     strings = [string for string in strings if len(string.samples) > RATE / 10 * len(string.words)]
-    n_copies = min(seconds * RATE / max(sum(len(string.samples) for string in strings), 1), 5)
+    sayings = Counter(word for string in strings for word in string.words)
+    if rare := [digit for digit in DIGITS if sayings[digit] < _FEWEST_SAYINGS]:
+        raise InputError(f"too few speakers say {', '.join(rare)}; each digit needs {_FEWEST_SAYINGS} sayings or more")
+    n_copies = seconds * RATE / sum(len(string.samples) for string in strings)
     for string in track(strings, "Features"):
-        for copy in range(int(n_copies + rng.random())):
+        for_rarest = _MOST_COPIES * _FEWEST_SAYINGS / min(sayings[word] for word in string.words)
+        for copy in range(int(min(max(n_copies, for_rarest), _MOST_COPIES) + rng.random())):
             sound = at_speed(string.samples.astype(np.float32), rng.choice(SPEEDS))
             statics = front_end.statics(_on_the_line(sound, telephones, rng) if copy else to_int16(sound))
             found.append(Utterance(with_deltas(statics, speech_mean(statics)), string.words))
@@ -93,9 +98,6 @@ def utterances(
 
 
 def train_digits(taught: Sequence[Utterance], design: Design) -> Digits:
-    sayings = Counter(word for utterance in taught for word in utterance.text)
-    if rare := [digit for digit in DIGITS if sayings[digit] < 5 * _FEWEST_SAYINGS]:
-        raise InputError(f"too few speakers say {', '.join(rare)}; each digit needs {_FEWEST_SAYINGS} sayings or more")
     world = train_words(taught, design.states_per_phoneme, design.n_centres)
     floor = np.zeros(0) if design.flooring is None else design.flooring * overall_variance(taught)
     return Digits(design.front_end, world, floor.astype(np.float32), np.zeros((0, world.states.means.size)))

@@ -12,6 +12,7 @@ from streamsv.engine.ear import Gate
 from streamsv.errors import InputError
 from streamsv.features.cepstra import N_FEATURES, Cepstra
 from streamsv.features.framing import BLOCK, HOP, Framer, stack
+from streamsv.features.normalising import levelled
 from streamsv.features.spectrum import analyse
 from streamsv.handset.compensation import mean_offset
 from streamsv.handset.jensen import handset_probabilities, jensen_difference
@@ -48,7 +49,7 @@ def speech_frames(gate_network: Network, samples: np.ndarray) -> np.ndarray:
     gate, cepstra = Gate(gate_network), Cepstra()
     rows = analyse(stack(Framer().spans(samples.tobytes())))
     blocks = (rows[start : start + BLOCK] for start in range(0, len(rows) - BLOCK + 1, BLOCK))
-    passed = [cepstra.advance(block) for block in blocks if gate.passes(block)]
+    passed = [cepstra.advance(block) for block in blocks if gate.passes(levelled(block))]
     return np.concatenate([np.empty((0, N_FEATURES), np.float32), *passed])
 
 

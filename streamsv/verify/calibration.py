@@ -17,7 +17,7 @@ APPROACHES = list(Approach)
 def terms(score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
     """What a scorer's weights multiply, along a new last axis: both slope and offset vary with the amount of speech."""
     out = np.ones((*np.shape(score), 4))
-    out[..., 2] = np.clip(seconds, 1, 30) ** -0.5
+    out[..., 2] = np.minimum(np.maximum(seconds, 1), 30) ** -0.5
     out[..., 0], out[..., 1] = score, score * out[..., 2]
     return out
 

@@ -8,7 +8,7 @@ from numba import njit
 SITE_VOICES = 256
 """The cohort takes in this many of a site's enrolled voices: the latest."""
 
-_NEAREST_GENERAL, _NEAREST_OF_SITE = 50, 15  # one in this many counts as near
+_NEAREST_GENERAL, _NEAREST_OF_SITE, NEAREST_BY_GMM = 50, 15, 4  # one in this many counts as near
 _HALF_TRUST = 6  # site voices that show half of how alike its callers are
 _HALF_DETAIL = 20  # and half of how near they lie to any one voice
 _SPREAD = 0.075  # of impostors' cosines, roughly; scaling by each voice's own made populations differ more
@@ -38,12 +38,34 @@ def site_trust(n_voices: int, half: int = _HALF_TRUST) -> float:
     return n_others / (n_others + half)
 
 
-def nearest_mean(scores: np.ndarray, places: np.ndarray, one_in: int = 4) -> np.ndarray:
+@njit(cache=True)
+def _highest(scores: np.ndarray, count: int) -> np.ndarray:
+    """In rising order."""
+    best = np.full(count, -np.inf)
+    for score in scores:
+        if not score <= best[0]:
+            n = 0
+            while n + 1 < count and not score <= best[n + 1]:
+                best[n] = best[n + 1]
+                n += 1
+            best[n] = score
+    return best
+
+
+@njit(cache=True)
+def nearest_mean(scores: np.ndarray, places: np.ndarray, one_in: int) -> np.ndarray:
     """For each place, the mean of the highest of the site's scores, leaving out the one there (none at -1)."""
     count = -(-(len(scores) - 1) // one_in)
-    best = np.sort(scores)[-count - 1 :]
-    own = np.where(places < 0, best[0], np.maximum(scores[places], best[0]))
-    return (best.sum() - own) / count
+    best = _highest(scores, count + 1)
+    total, means = best.sum(), np.empty(len(places))
+    for n, place in enumerate(places):
+        means[n] = (total - (best[0] if place < 0 else max(scores[place], best[0]))) / count
+    return means
+
+
+@njit(cache=True)
+def _mean_of_nearest(general: np.ndarray, voice: np.ndarray) -> float:
+    return _highest(dots(general, voice), max(len(general) // _NEAREST_GENERAL, 1)).mean()
 
 
 def normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray) -> np.ndarray:
@@ -81,8 +103,7 @@ class Cohort:
         return normalised(dots(voices, caller), levels, self.levels(caller, places))
 
     def _general_level(self, voice: np.ndarray) -> float:
-        count = max(len(self._general) // _NEAREST_GENERAL, 1)
-        return float(np.partition(dots(self._general, voice), -count)[-count:].sum()) / count
+        return _mean_of_nearest(self._general, voice)
 
     def _site_level(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
         return nearest_mean(dots(self._site, voice), places, _NEAREST_OF_SITE)

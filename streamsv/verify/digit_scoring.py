@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamsv.verify.calibration import Fusion
-from streamsv.verify.cohort import dots, nearest_mean, site_trust
+from streamsv.verify.cohort import NEAREST_BY_GMM, dots, nearest_mean, site_trust
 from streamsv.verify.digits import Digits, Recitation
 
 
@@ -23,7 +23,7 @@ class DigitScorer:
         scores = np.array([np.nan if e is None else dots(self.digits.speaker(e)[None], per_frame)[0] for e in enrolled])
         if self.trust:
             places = np.array([self._places.get(name, -1) for name in names])
-            scores -= self.trust * nearest_mean(dots(self._site, per_frame), places)
+            scores -= self.trust * nearest_mean(dots(self._site, per_frame), places, NEAREST_BY_GMM)
         return scores
 
     def ratios(self, network_ratios: np.ndarray, leads: np.ndarray, seconds: float) -> np.ndarray:

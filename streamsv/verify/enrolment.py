@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from streamsv.features.framing import BLOCK, STEP_SECONDS
+from streamsv.features.quality import clipping, distortion
 from streamsv.verify.cohort import unit
 from streamsv.verify.digits import fits_its_text
 from streamsv.verify.evidence import PASSAGE, Evidence
@@ -17,8 +18,6 @@ from streamsv.verify.scoring import Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 MIN_SECONDS = 5.0
-MAX_CLIPPED = 0.1
-"""The share of samples that may lie flat at a peak."""
 TWO_VOICES_BELOW = -0.5
 
 
@@ -77,9 +76,10 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     if voiceprint is None or seconds < MIN_SECONDS:
         detail = f"too little speech: {seconds:.1f} s, and enrolment needs {MIN_SECONDS:g} s (20 s is better)"
         return Enrolment(replace(verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
-    if (clipped := sum(evidence.clipped for evidence in heard) / voiceprint.pooled[0]) > MAX_CLIPPED:
-        detail = f"heavy clipping: {clipped:.0%} of the speech is cut off at its peaks; lower the recording level"
-        return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.CLIPPING, detail=detail))
+    quality = np.add.reduce([evidence.quality for evidence in heard])
+    for reason, fault in ((Reason.CLIPPING, clipping(quality)), (Reason.DISTORTED, distortion(quality))):
+        if fault:
+            return Enrolment(replace(verdict, decision=Decision.ERROR, reason=reason, detail=fault))
     if not all(fits_its_text(recitation) for evidence in heard for recitation in evidence.recitations):
         detail = "the speech does not seem to be the digits of its text, and those alone"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.WRONG_DIGITS, detail=detail))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsv.features.framing import STEP_SECONDS
+from streamsv.features.quality import no_quality
 from streamsv.handset.selector import Handset
 from streamsv.verify.digits import Recitation
 from streamsv.verify.voiceprint import total
@@ -43,8 +44,7 @@ class Evidence:
     handset_name: str | None = None
     passages: list[np.ndarray] = field(default_factory=list)
     """An embedding for each passage."""
-    clipped: float = 0
-    """Steps' worth of samples that lay flat at a peak."""
+    quality: np.ndarray = field(default_factory=no_quality)
     latest: deque[Block] = field(default_factory=lambda: deque(maxlen=WINDOW))
     steps: int = 0
     first: list[Block] = field(default_factory=list)

@@ -28,6 +28,7 @@ class Reason(StrEnum):
     WATCHLIST = "watchlist"
     THROTTLED = "throttled"
     CLIPPING = "clipping"
+    DISTORTED = "distorted"
     TWO_VOICES = "two_voices"
     CONFLICT = "conflict"
     BAD_REQUEST = "bad_request"

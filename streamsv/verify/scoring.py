@@ -3,8 +3,9 @@
 Everything works on several claimed speakers at once. A live call has one; an evaluation has many for each recording.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import Self
@@ -15,7 +16,7 @@ from streamsv.errors import InputError
 from streamsv.handset.compensation import Approach, Compensation, compensation_for
 from streamsv.handset.selector import Handset, same_handset
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, terms, threshold_at
-from streamsv.verify.cohort import Cohort, dots, nearest_mean, normalised
+from streamsv.verify.cohort import NEAREST_BY_GMM, Cohort, dots, nearest_mean, normalised
 from streamsv.verify.digit_scoring import DigitScorer
 from streamsv.verify.model import Model
 from streamsv.verify.opinion import OpinionScorer
@@ -68,6 +69,11 @@ class Claimed:
     def take(self, rows: Sequence[int] | np.ndarray) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def for_watching(self) -> Self:
+        """Without the large parts, which only a decision needs."""
+        none = np.full(len(self), None)
+        return replace(self, plain=none, cms=none, embeddings=none, digits=none)
+
     def same_handset(self, row: int, handset: Handset) -> bool:
         return bool(same_handset(self.signatures[row], handset.signature).any())
 
@@ -107,6 +113,15 @@ class Scorer:
         digits = self.model.require_digits()
         assert self.model.digit_fusion
         return DigitScorer(digits, self.model.digit_fusion, self._site_digits)
+
+    @cached_property
+    def for_watching(self) -> Self:
+        """Without the site's large parts, so that long calls do not hold on to those of every cohort there has been."""
+        light = copy.copy(self)
+        light._site_plain = light._site_cms = np.zeros(0)
+        light._site_digits, light._second = {}, None
+        vars(light).pop("digit_scorer", None)
+        return light
 
     def threshold(self, share: float = 1) -> float:
         """For a share of the false-accept rate."""
@@ -148,7 +163,7 @@ class Scorer:
                 gmm[rows] = dots(claimed.cms if cms else claimed.plain, per_frame)[rows]
                 if trust := self.cohort.trust:
                     site = dots(self._site_cms if cms else self._site_plain, per_frame)
-                    lead[rows] = trust * (gmm - nearest_mean(site, claimed.places))[rows]
+                    lead[rows] = trust * (gmm - nearest_mean(site, claimed.places, NEAREST_BY_GMM))[rows]
         return Scores(seconds_of(pooled), self._network_score(claimed, pooled), gmm, lead, compensation)
 
     def ratios(self, scores: Scores) -> np.ndarray:
@@ -181,6 +196,14 @@ class Scorer:
     def network_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """By the network alone, for a stretch that is not the whole call."""
         return self._calibrated(self._network_score(claimed, pooled), seconds_of(pooled))
+
+    def watch_ratios(self, claimed: Claimed, earlier: np.ndarray, latest: np.ndarray) -> np.ndarray:
+        """The mean of the latest speech's ratios against the voiceprint and against the call's earlier speech."""
+        voices = self.model.embed(np.stack([earlier, latest]))
+        earlier_levels, levels = (self.cohort.levels(voice, claimed.places) for voice in voices)
+        to_claimed = normalised(dots(claimed.voices, voices[1]), claimed.levels, levels)
+        to_earlier = normalised(voices[0] @ voices[1], earlier_levels, levels)
+        return self._calibrated((to_claimed + to_earlier) / 2, seconds_of(latest))
 
     def likeness(self, voices: np.ndarray, seconds: float, places: np.ndarray) -> np.ndarray:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""

@@ -1,5 +1,6 @@
 """The decision rule: looks at the score after fixed amounts of speech, then a watch for another voice."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 
@@ -36,7 +37,7 @@ class Trial:
         self._advised = np.array([embedding is not None for embedding in claimed.embeddings])
         self._thresholds = np.where(self._advised, *(scorer.threshold(self._share * s) for s in (1 - SHARE, 1)))
         self._embedding: np.ndarray | None = None
-        self._asked = self._final = False
+        self._asked = self._final = self._watching = False
         self._window = deque(evidence.latest)
         self._earlier = np.zeros_like(evidence.pooled)  # the first of what has left the window
         self._n_blocks, self._n_earlier = len(self._window), 0
@@ -73,6 +74,8 @@ class Trial:
             if self._n_earlier < ATTENTION:
                 self._earlier += leaving.pooled
                 self._n_earlier += 1
+        if not (self.undecided or self._watching):
+            self._scorer, self._claimed, self._watching = self._scorer.for_watching, self._claimed.for_watching(), True
         if self._n_earlier >= PASSAGE and block.position >= self._next_watch and block.position % 2 == 0:
             self._next_watch = block.position + PASSAGE
             yield from self._watch()
@@ -145,10 +148,7 @@ class Trial:
         """The latest speech must be like the voiceprint and like the call's earlier speech, on average."""
         if not self._accepted.any():
             return
-        scorer, window = self._scorer, self._recent(WINDOW)
-        voices = scorer.model.embed(np.stack([self._earlier, window]))
-        to_earlier = scorer.likeness(voices, seconds_of(window), self._claimed.places)
-        ratios = (scorer.network_ratios(self._claimed, window) + to_earlier) / 2
+        ratios = self._scorer.watch_ratios(self._claimed, self._earlier, self._recent(WINDOW))
         self.wary = bool((ratios[self._accepted] < WARY_BELOW).any())
         yield from self._settle(
             self._accepted & ~(ratios >= REVOKE_BELOW), Decision.REVOKED, Reason.VOICE_CHANGED, ratios
@@ -162,10 +162,12 @@ class Trial:
         ratios: np.ndarray | None,
         detail: str | None = None,
     ) -> Verdicts:
-        evidence = self._evidence
-        for row in which.nonzero()[0].tolist():
-            self._pending[row], self._accepted[row] = False, decision is Decision.ACCEPT
-            self.undecided = bool(self._pending.any())
-            score = float(ratios[row]) if ratios is not None and np.isfinite(ratios[row]) else None
+        evidence, rows = self._evidence, which.nonzero()[0]
+        if not len(rows):
+            return
+        self._pending[rows], self._accepted[rows] = False, decision is Decision.ACCEPT
+        self.undecided = bool(self._pending.any())
+        for row in rows.tolist():
+            score = float(ratios[row]) if ratios is not None and math.isfinite(ratios[row]) else None
             same = self._claimed.same_handset(row, evidence.handset) if evidence.handset else None
             yield row, Verdict(decision, reason, detail, score, evidence.speech_seconds, evidence.handset_name, same)

@@ -62,13 +62,25 @@ def test_neither_chunks_nor_ticks_nor_other_calls_change_an_event(
     assert events + [event for call, event in engine.tick() if call is ours] == alone(format)
 
 
+@pytest.mark.parametrize("size", [320, 333])
+def test_gathering_audio_holds_no_event_back(model, claimed_call, size):
+    def timeline(format_of):
+        call, audio = claimed_call(engine := Engine(model, Policy())), AUDIO[Format()][:200_000]
+        fed = (call.feed(audio[at : at + size], format_of()) for at in range(0, len(audio), size))
+        return [[event for _, event in engine.tick()] for _ in fed]
+
+    same = Format()
+    assert timeline(lambda: same) == timeline(Format)  # audio in a new Format object is passed on at once
+
+
 def test_a_fault_ends_its_own_call_with_an_error_and_no_other(engine, claimed_call, alone):
     broken, sound = claimed_call(engine), claimed_call(engine)
-    broken.feed("not bytes")
+    broken.evidence.pooled = np.zeros(1)
+    broken.feed(AUDIO[Format()])
     sound.feed(AUDIO[Format()])
     sound.hang_up()
     events = engine.tick()
     assert [event for call, event in events if call is sound] == alone(Format())
     *errors, end = [event for call, event in events if call is broken and isinstance(event, Decided | Ended)]
     assert [error.verdict.decision for error in errors] == ["error"] * 3
-    assert isinstance(end.fault, TypeError)
+    assert isinstance(end.fault, ValueError)

@@ -1,6 +1,7 @@
 import json
 from urllib.parse import quote
 
+import numpy as np
 import openapi_spec_validator
 import pytest
 from websockets.sync.client import connect
@@ -101,6 +102,19 @@ def test_bad_requests_are_named(serve):
     ]:
         status, answer = http(*request, **headers)
         assert (status, cause in answer["error"]) == (expected, True), answer
+
+
+def test_an_earlier_accept_never_shows_as_the_answer_to_a_challenge(serve):
+    service = serve()
+    url = f"/v1/calls/{(line := Dialler(service.port).say(speech('linda'))).id}"
+    service.http("POST", f"{url}/claim", {"speaker": "linda"})
+    eventually(lambda: service.http("GET", url)[1].get("decision") == "accept")
+    service.http("POST", f"{url}/claim", {"speaker": "linda", "challenge": True, "claim_id": "second"})
+    assert [service.http("GET", url)[1][name] for name in ("decision", "claim_id")] == [None, "second"]
+    line.say(digits("linda", eventually(lambda: service.http("GET", url)[1]["digits"])[::-1] + "00")).say(
+        np.zeros(32_000)
+    )
+    eventually(lambda: service.http("GET", url)[1]["challenge"] == "failed")
 
 
 def test_a_live_call_is_claimed_followed_and_caught_by_the_watchlist(serve, bus):

@@ -59,7 +59,7 @@ def test_live_calls_speakers_and_history(serve, page, tmp_path, model, voiceprin
     line = Dialler(service.port).say(speech("linda")[:12_000])
     service.http("POST", f"/v1/calls/{line.id}/claim", {"speaker": MARKUP})
     row = page.get_by_role("row").filter(has_text=line.id)
-    expect(row).to_contain_text(re.compile(r"undecided.*known from.*<img src=x.*listening"))
+    expect(row).to_contain_text(re.compile(r"undecided.*unknown below.*<img src=x.*listening"))
     line.say(speech("linda")[12_000:])
     expect(row).to_contain_text("✖ reject")
 

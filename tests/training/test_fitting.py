@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from streamsv.errors import InputError
 from streamsv.models.gmm import Gmm
+from streamsv.training.augment import Telephones
+from streamsv.training.digits import Design, Spoken, utterances
 from streamsv.training.handsets import fit_phi
 from streamsv.training.metrics import Condition, equal_error_rate
 from streamsv.training.mixtures import fit_gmm, fit_transform, reestimate
 from streamsv.training.thresholds import Looks, fit_thresholds
 from streamsv.verify.calibration import RATES
+from tests.speech import digits
 
 CENTRES = np.array([[-4, 0, 1], [4, 0, -1], [0, 5, 3], [0, -5, -3]])
 
@@ -71,3 +75,11 @@ def test_a_threshold_holds_for_the_best_of_many_looks():
     assert (true_rates <= RATES).all()
     assert true_rates[RATES == 0.01] > 0.003
     assert promise.lowest_rate == 0.001
+
+
+def test_five_sayings_of_each_digit_are_enough_however_long_the_list():
+    strings = [Spoken(digits("linda", text), list(text)) for text in ["01234", "56789"] * 5 + ["0000"] * 40]
+    taught = utterances(strings, Design().front_end, Telephones([]), seconds=10)
+    assert sum("7" in utterance.text for utterance in taught) == 25
+    with pytest.raises(InputError, match="say 1, 2, 3, 4;"):
+        utterances(strings[1:], Design().front_end, Telephones([]), seconds=10)

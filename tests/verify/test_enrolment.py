@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import soxr
 
+from streamsv.audio.g711 import A_LAW, MU_LAW
 from streamsv.engine.playback import listen
 from streamsv.verify.enrolment import Known, add_to, enrol
 from tests.speech import VOICES, as_pcm, speech
+from tools.platforms import encoded
 
 
 @pytest.fixture
@@ -25,6 +28,11 @@ def test_one_voice_on_two_telephones_enrols(scorer, hear, voice):
         (np.zeros(0, np.int16), "not_enough_speech", "too little speech"),
         (speech("john")[:24_000], "not_enough_speech", "too little speech"),
         (as_pcm(speech("john"), 6), "error", "clipping"),
+        (soxr.resample(soxr.resample(speech("john"), 8000, 4500), 4500, 8000), "error", "nothing near 3 kHz"),
+        (MU_LAW[list(encoded(speech("cori", "enrol"), A_LAW))], "error", "A-law"),
+        (A_LAW[list(encoded(speech("cori", "enrol")))], "error", "A-law"),
+        (np.frombuffer(encoded(speech("john")[:96_000]), np.int16), "not_enough_speech", "too little speech"),
+        (speech("john").byteswap(), "not_enough_speech", "too little speech"),
         (np.concatenate([speech("john")[:96_000], speech("linda")[:96_000]]), "error", "two voices"),
     ],
 )
@@ -32,6 +40,11 @@ def test_a_refusal_says_why(scorer, hear, samples, decision, cause):
     enrolment = enrol(scorer, "john", hear(samples))
     assert (enrolment.voiceprint, enrolment.verdict.decision) == (None, decision)
     assert cause in enrolment.verdict.detail
+
+
+@pytest.mark.parametrize("decibels", [-45, -12])
+def test_quiet_or_loud_speech_is_not_taken_for_distorted(scorer, hear, decibels):
+    assert enrol(scorer, "cori", hear(as_pcm(speech("cori", "enrol"), decibels))).verdict.decision == "enrolled"
 
 
 def test_only_the_speakers_own_speech_is_added(scorer, hear, voiceprints):

@@ -15,8 +15,8 @@ def test_a_claimed_speaker_is_left_out_of_their_own_cohort(n_voices, seed):
     for place in range(n_voices):
         raised = scores.copy()
         raised[place] = 99
-        assert nearest_mean(raised, np.array([place])) == pytest.approx(nearest_mean(scores, np.array([place])))
-        assert np.median(np.delete(scores, place)) <= nearest_mean(scores, np.array([place])) + 1e-9 < 99
+        assert nearest_mean(raised, np.array([place]), 4) == pytest.approx(nearest_mean(scores, np.array([place]), 4))
+        assert np.median(np.delete(scores, place)) <= nearest_mean(scores, np.array([place]), 4) + 1e-9 < 99
 
 
 def test_a_sites_own_voices_bring_down_the_scores_of_a_population_that_all_sound_alike():

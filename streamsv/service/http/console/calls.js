@@ -24,7 +24,7 @@ function handset({handset, handset_shares}) {
 }
 
 function jensen({jensen, phi}) {
-  return jensen === null ? [] : [jensen.toFixed(2), gauge(jensen / Math.LN2, phi / Math.LN2), small(`known from ${phi.toFixed(2)}`)];
+  return jensen === null ? [] : [jensen.toFixed(2), gauge(jensen / Math.LN2, phi / Math.LN2), small(`unknown below ${phi.toFixed(2)}`)];
 }
 
 function score({score, threshold, percent}) {
