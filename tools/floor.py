@@ -128,16 +128,17 @@ def microseconds(name: str) -> float:
     (server := multiprocessing.get_context("fork").Process(target=_serve, args=(name, port, theirs))).start()
     try:
         ours.recv()
-        packets = packets_of(source, np.zeros(SECONDS * 8000, np.int16))
+        packets = packets_of(source, np.zeros((SECONDS + 1) * 8000, np.int16))
         lines = [dial(source, port, packets) for _ in range(N_CALLS)]
         time.sleep(0.3)
         before, _ = ours.send(None) or ours.recv()
-        play(lines)
+        play([(0, lambda line=line: line) for line in lines], SECONDS)
         after, n_bytes = ours.send(None) or ours.recv()
     finally:
         server.kill()
-    assert n_bytes >= 160 * N_CALLS * len(packets), f"{name} lost audio"
-    return 1e6 * (after - before) / N_CALLS / len(packets)
+    n_packets = sum(len(line.sent) for line in lines)
+    assert n_bytes >= 160 * n_packets, f"{name} lost audio"
+    return 1e6 * (after - before) / n_packets
 
 
 def report() -> None:

@@ -6,7 +6,7 @@ import socket
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -38,10 +38,14 @@ class Line:
     id: str
     socket: socket.socket
     packets: Sequence[bytes]
-    start: int = 0
-    """In packets from the beginning of the run."""
     sent: list[float] = field(default_factory=list)
-    """When each of the run's packets went."""
+    """When each packet went."""
+
+    def hang_up(self) -> None:
+        if self.socket.type == socket.SOCK_DGRAM:
+            self.socket.send(platforms.rtcp_bye())
+        else:
+            self.socket.shutdown(socket.SHUT_WR)
 
 
 def _udp(port: int) -> socket.socket:
@@ -72,24 +76,27 @@ def dial(source: str, port: int, packets: Sequence[bytes], speaker: str = "") ->
     return Line(call, connection, packets)
 
 
-def play(lines: Sequence[Line]) -> float:
-    """Send every packet at its time, or as soon after as can be. Returns the seconds that it fell behind at worst."""
-    slots = [lines[first::SLOTS] for first in range(SLOTS)]
-    times: list[list[float]] = [[] for _ in slots]
-    for slot, sent in zip(slots, times, strict=True):
-        for line in slot:
-            line.sent = sent
-    work = [[(line.socket.send, line.packets, line.start, line.start + len(line.packets)) for line in s] for s in slots]
+def play(arrivals: Sequence[tuple[float, Callable[[], Line]]], seconds: float) -> float:
+    """Each line, asked for at its second of the run, sends every packet at its time or as soon after as can be.
+
+    Returns the seconds that the generator fell behind at worst.
+    """
+    starting, slots = defaultdict(list), [[] for _ in range(SLOTS)]
+    for n, (second, line_of) in enumerate(arrivals):
+        starting[round(second / PACKET_SECONDS) * SLOTS + n % SLOTS].append(line_of)
     began, behind = time.monotonic(), 0.0
-    for n in range(max(line.start + len(line.packets) for line in lines)):
-        for slot, calls in enumerate(work):
-            due = began + (n + slot / SLOTS) * PACKET_SECONDS
-            time.sleep(max(due - time.monotonic(), 0))
-            times[slot].append(now := time.monotonic())
-            behind = max(behind, now - due)
-            for send, packets, start, end in calls:
-                if start <= n < end:
-                    send(packets[n - start])
+    for turn in range(round(seconds / PACKET_SECONDS) * SLOTS):
+        due, calls = began + turn * PACKET_SECONDS / SLOTS, slots[turn % SLOTS]
+        time.sleep(max(due - time.monotonic(), 0))
+        for line in (line_of() for line_of in starting.pop(turn, [])):
+            calls.append((line.socket.send, iter(line.packets), line.sent.append, line))
+        behind = max(behind, (now := time.monotonic()) - due)
+        for send, packets, note, _ in calls:
+            send(next(packets))
+            note(now)
+        while calls and len((line := calls[0][-1]).sent) == len(line.packets):  # all are of one length
+            del calls[0]
+            line.hang_up()
     return behind
 
 

@@ -1,6 +1,6 @@
 """The benchmark behind docs/performance.md. It needs Linux, two cores that are otherwise idle, Mosquitto and GNU time.
 
-usage: python tools/speed.py --peer CAMPP.onnx [--second DIR] [--chart FILE] [PART]...      (a quarter of an hour)
+usage: python tools/speed.py --peer CAMPP.onnx [--second DIR] [--chart FILE] [PART]...      (half an hour)
 
 `--second` is a model with a second opinion, from `streamsv train voices --network CAMPP.onnx`.
 """
@@ -35,8 +35,7 @@ from streamsv.engine.playback import warm_up
 from streamsv.service.switchboard import TICK_SECONDS
 from streamsv.verify.scoring import Policy, Scorer
 
-CALL_SECONDS = 30
-LOADS = {"audiosocket": (500, 1000, 1500, 2000), "rtp": (500, 1000, 1500, 2000), "twilio": (300, 600, 900, 1200)}
+LOADS = {"audiosocket": (1000, 1500, 2000), "rtp": (1000, 1500), "twilio": (600, 1200)}
 
 
 class Speed:
@@ -46,7 +45,7 @@ class Speed:
 
     @cached_property
     def _stage(self) -> live.Stage:
-        return live.Stage(self._crowd, self._folder, self._args.model, CALL_SECONDS)
+        return live.Stage(self._crowd, self._folder, self._args.model)
 
     def peer(self) -> None:
         """Against CAM++ on ONNX Runtime, in processor time, start-up included"""
@@ -63,24 +62,28 @@ class Speed:
         floor.report()
 
     def calls(self) -> None:
-        """Live calls on one core, all starting in the same instant"""
+        """Live calls on one core: one-minute calls coming and going"""
         loads = self._args.load or [f"{source}={n}" for source, counts in LOADS.items() for n in counts]
         figures = [self._stage.measure(source, int(n)) for source, _, n in (load.partition("=") for load in loads)]
         print_table([live.HEADER, *(found.row() for found in figures)])
         if self._args.chart:
             _chart(figures, self._args.chart)
 
+    def together(self) -> None:
+        """Live calls that all start in the same instant"""
+        print_table([live.HEADER, *(self._stage.measure(source, n[0], True).row() for source, n in LOADS.items())])
+
     def second(self) -> None:
-        """Live calls with the second opinion: starting over half a minute, then all in the same instant"""
+        """Live calls with the second opinion"""
         if self._args.second:
             crowd = Crowd(Benchmarks(argparse.Namespace(**vars(self._args) | {"model": self._args.second})))
-            stage = live.Stage(crowd, self._folder / "second", self._args.second, 2 * CALL_SECONDS)
-            runs = (300, CALL_SECONDS), (600, CALL_SECONDS), (300, 0)
-            print_table([live.HEADER, *(stage.measure("audiosocket", n, ramp).row() for n, ramp in runs)])
+            stage = live.Stage(crowd, self._folder / "second", self._args.second)
+            runs = (300, False), (600, False), (300, True)
+            print_table([live.HEADER, *(stage.measure("audiosocket", *run).row() for run in runs)])
 
     def workers(self) -> None:
-        """Two workers against one, with 1,000 claimed calls fed as fast as they are taken"""
-        audio = [b"".join(packets) for packets in self._stage.packets("audiosocket")]
+        """Two workers against one, with 1,000 claimed calls of 20 s fed as fast as they are taken"""
+        audio = [b"".join(packets[:1000]) for packets in self._stage.packets("audiosocket")]
         seconds = [median(self._fed_fast(n_workers, audio, 1000) for _ in range(3)) for n_workers in (1, 2)]
         print(f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} x")
 
@@ -157,7 +160,7 @@ def _chart(figures: list[live.Figures], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts, options = ["peer", "floor", "calls", "second", "workers", "start"], parser(__doc__)
+    parts, options = ["peer", "floor", "calls", "together", "second", "workers", "start"], parser(__doc__)
     options.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     options.add_argument("--peer", type=Path, help="CAM++ as ONNX, from bench/export_campp.py")
     options.add_argument("--second", type=Path)

@@ -45,11 +45,11 @@ class _Connection(WSListener):
         self._leg = Leg(server.host, lambda: self._dialect.part(None))
         self._dialect = server.dialect(self._leg, self, handshake, server.options)
         self._deadline: float | None = time.monotonic() + START_SECONDS
-        self._allowance, self._closed = _TICK_BYTES, False
+        self._allowance, self._paused, self._closed = _TICK_BYTES, False, False
         self._fragments, self._fragmented = bytearray(), WSMsgType.CONTINUATION
 
     def on_ws_connected(self, transport: WSTransport) -> None:
-        self._transport = transport
+        self._transport, self._stream = transport, transport.underlying_transport
         self._server.connections.add(self)
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
@@ -57,8 +57,9 @@ class _Connection(WSListener):
             self._spoilt()
         data, kind = frame.get_payload_as_bytes(), frame.msg_type
         self._allowance -= len(data) + _FRAME_COST
-        if self._allowance < 0:
-            transport.underlying_transport.pause_reading()
+        if self._allowance < 0 or not frame.tail_size:  # a wake-up for each packet would cost more than hearing it
+            self._paused = True
+            self._stream.pause_reading()
         try:
             if kind == _BINARY and frame.fin:
                 self._dialect.binary(data)
@@ -98,9 +99,10 @@ class _Connection(WSListener):
         self._closed = True
 
     def tick(self, now: float) -> None:
-        paused, self._allowance = self._allowance < 0, min(self._allowance + _TICK_BYTES, _TICK_BYTES)
-        if paused and self._allowance >= 0 and not self._transport.underlying_transport.is_closing():
-            self._transport.underlying_transport.resume_reading()
+        self._allowance = min(self._allowance + _TICK_BYTES, _TICK_BYTES)
+        if self._paused and self._allowance >= 0 and not self._stream.is_closing():
+            self._paused = False
+            self._stream.resume_reading()
         if self._leg.line and not self._leg.over:
             self._deadline = None
         elif self._deadline is None:

@@ -29,7 +29,7 @@ from streamsv.verify.voiceprint import MAX_TEXT
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.08
-_SLICE = 256  # calls between two turns of the event loop
+_SLICE = 16  # calls between two turns of the event loop: a few milliseconds
 _REFUSALS = ("overloaded", "shutdown")
 
 
@@ -115,6 +115,7 @@ class Switchboard:
                 next_tick = now + TICK_SECONDS
                 self._engine.watchlists = self._clerk.site.standards.watchlists
                 self._read_sources()
+                await asyncio.sleep(0.001)  # the loop reads any sockets that they have just resumed
                 for session in list(self.sessions.values()):
                     session.flush(now)
             if self._stopping or now >= next_round:
@@ -137,6 +138,7 @@ class Switchboard:
                     self._tasks.create_task(self._consultant.answer(event))
                 else:
                     call.owner.handle(event)
+            self._bus.wake()
             await asyncio.sleep(0)
         self._bus.wake()
 
