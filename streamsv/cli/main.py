@@ -1,5 +1,7 @@
 """The `streamsv` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -60,6 +62,8 @@ def streamsv(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our products are small, and idle BLAS threads spin
+    gc.set_threshold(50_000)  # searching numba's objects for cycles, as they come and at exit, takes a third of a start
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an id may hold what the terminal cannot show
     try:

@@ -152,7 +152,5 @@ class Session:
         self._herald.end(*self.ending)
         self._gone.set_result(None)
         self._forget(self)
-        self._call.owner, self._on_end = (
-            None,
-            lambda: None,
-        )  # so that its memory is freed now, with no search for cycles
+        self._call.owner = None
+        del self._call, self.casework  # a source may keep its line for long after, but not the caller's voice

@@ -122,6 +122,7 @@ async def worker(settings: Settings, passing: bool = False) -> AsyncIterator[Wor
 
             status.http = await listen("http", http, http_server(running, http, tls))
         gc.freeze()  # numba's many objects would otherwise make each full collection a pause in every call
+        gc.set_threshold(2000)
         calls = tasks.create_task(switchboard.run())
         others = [tasks.create_task(job) for job in (keeper.run(), _gauge(running, outbox))]
         if broker:
