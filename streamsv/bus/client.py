@@ -131,7 +131,7 @@ class Client:
         try:
             async with self._as_connection_error():
                 async for message in self._mqtt.messages:
-                    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    with suppress(msgspec.DecodeError, ValueError, KeyError, RecursionError):  # it is no event of ours
                         kind = self._topics.parse(message.topic.value)[1]
                         self._deliver(msgspec.json.decode(message.payload, type=_TYPES[kind]))
         except ConnectionError as error:

@@ -64,7 +64,8 @@ def _enrol(
     from streamsv.verify.outcomes import Decision
     from streamsv.verify.voiceprint import checked_text
 
-    speaker, consent = checked_text(speaker), None if consent is None else checked_text(consent, "consent reference")
+    speaker = checked_text(speaker)
+    consent = None if consent is None else checked_text(consent, f"consent reference of {speaker}")
     enrolment = site.enrol(speaker, said, consent, user(), skip)
     verdict, digits = enrolment.verdict, enrolment.voiceprint.digits if enrolment.voiceprint else None
     if verdict.decision is not Decision.ENROLLED:

@@ -86,9 +86,9 @@ async def _converse(running: Worker, request: Request, stream: Any, seconds: flo
     console.print(f"Call {session.id} is listening. Speak as you would on the telephone.", soft_wrap=True)
     with stream, Live(console=console, transient=True) as live:
         for _ in range(round(seconds * _READS_A_SECOND)):
+            samples, _ = await asyncio.to_thread(stream.read, format.rate // _READS_A_SECOND)
             if over.is_set():
                 break
-            samples, _ = await asyncio.to_thread(stream.read, format.rate // _READS_A_SECOND)
             session.feed(samples.astype("<i2").tobytes(), format)
             live.update(meters(session.view(), decibels(samples)))
             await asyncio.sleep(0.01)

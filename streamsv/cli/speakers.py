@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer, confirm
 
 from streamsv.cli.options import Config, Data, Json, Speaker, Yes, user
-from streamsv.cli.stored import open_store, print_json, print_views
+from streamsv.cli.stored import open_store, print_views
+from streamsv.cli.tables import print_json
 from streamsv.errors import InputError
 
 app = Typer(no_args_is_help=True, help="List, erase, export and import enrolled speakers.")
@@ -97,7 +98,7 @@ def purge(
         if not yes:
             n_unused = store.speakers.count_unused(store.clock() - days * DAY)
             confirm(f"Erase {n_unused} voiceprints, and the audit trail from over {days:g} days ago?", abort=True)
-        print(f"purged {store.purge(days, user())} voiceprints")
+        print(f"purged {sum(store.purge(days, user()))} voiceprints")
 
 
 @app.command()

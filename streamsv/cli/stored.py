@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamsv.cli.tables import print_table
+from streamsv.cli.tables import print_json, print_table
 
 if TYPE_CHECKING:
     from streamsv.store import store
@@ -16,12 +16,6 @@ def open_store(config: Path | None, data: Path | None) -> "closing[store.Store]"
     from streamsv.store.store import Store
 
     return closing(Store(load_settings(config, data=data)))
-
-
-def print_json(value: Any) -> None:
-    import msgspec
-
-    print(msgspec.json.encode(value).decode())
 
 
 def print_views(views: Iterable[Any], columns: list[str], json: bool) -> None:

@@ -21,10 +21,9 @@ def verify(
     config: Config = None,
 ) -> None:
     """Judge a recording as a live call would be. Exits 0 on accept, 1 on any other decision, 2 on an error."""
-    import msgspec
-
     from streamsv.audio.files import Recording
     from streamsv.bus.messages import ClaimRequest, decision_event, stamp
+    from streamsv.cli.tables import print_json
     from streamsv.cli.words import describe
     from streamsv.service.site import open_site
     from streamsv.settings import load_settings
@@ -38,5 +37,5 @@ def verify(
     with open_site(settings) as site:
         verdicts, judge = site.verify(speaker, recording, text, user())
     event = decision_event(stamp(file.name, len(verdicts), "cli"), verdicts[-1], ClaimRequest(speaker), judge)
-    print(msgspec.json.encode(event).decode() if json else describe(event))
+    print_json(event) if json else print(describe(event))
     raise Exit(0 if event.decision is Decision.ACCEPT else 1)

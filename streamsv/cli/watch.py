@@ -21,6 +21,7 @@ def watch(
 
     from streamsv.bus.client import Client
     from streamsv.bus.messages import Event
+    from streamsv.cli.tables import print_json
     from streamsv.cli.words import describe, printable
     from streamsv.service.loop import run
     from streamsv.settings import load_settings
@@ -33,10 +34,9 @@ def watch(
             print("watching; Ctrl-C stops", file=sys.stderr, flush=True)
             async for event in events:
                 if json:
-                    line = msgspec.json.encode({"event": event.kind} | msgspec.to_builtins(event)).decode()
+                    print_json({"event": event.kind} | msgspec.to_builtins(event))
                 else:
                     about = event.call if isinstance(event, Event) else event.worker
-                    line = printable(f"{datetime.now():%T}  {about}  {event.kind:9} {describe(event)}")
-                print(line, flush=True)
+                    print(printable(f"{datetime.now():%T}  {about}  {event.kind:9} {describe(event)}"), flush=True)
 
     run(follow())

@@ -30,14 +30,17 @@ class Keeper:
             self.failing = await self._clerk.ask(standards.refresh) is UNAVAILABLE
             if not self.failing and (erasures := standards.changes.erasures) != self._erasures and await self._forget():
                 self._erasures = erasures
-            if not self.failing and self._retention_days and time.monotonic() >= self._purge_due:
-                self._purge_due = time.monotonic() + _PURGE_SECONDS
-                await self._clerk.ask(partial(self._purge, self._retention_days))
+            if not self.failing:
+                await self._purge_a_little()
             await asyncio.sleep(_RETRY_SECONDS if self.failing else _POLL_SECONDS)
 
-    def _purge(self, days: float) -> None:
-        if n_erased := self._site.store.purge(days, "retention"):
-            log.info("purged %d voiceprints that were unused for %g days", n_erased, days)
+    async def _purge_a_little(self) -> None:
+        if self._retention_days and time.monotonic() >= self._purge_due:
+            steps = self._site.store.purge(self._retention_days, "retention")
+            if (n_erased := await self._clerk.ask(partial(next, steps, None))) is None or n_erased is UNAVAILABLE:
+                self._purge_due = time.monotonic() + _PURGE_SECONDS
+            elif n_erased:
+                log.info("purged %s voiceprints that were unused for %g days", n_erased, self._retention_days)
 
     async def _forget(self) -> bool:
         """Drop whatever rests on a voiceprint that is gone. False if that must be tried again."""

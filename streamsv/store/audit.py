@@ -59,9 +59,8 @@ class Audit:
         with self._database.transaction() as connection:
             return [Record(*row) for row in connection.execute(query)]
 
-    def purge(self, before: float) -> None:
-        old = delete(audit).where(audit.c.id.in_(select(audit.c.id).where(audit.c.id < _id_at(before)).limit(_PAGE)))
-        while True:
-            with self._database.transaction(write=True) as connection:
-                if connection.execute(old).rowcount < _PAGE:
-                    return
+    def purge(self, before: float) -> bool:
+        """A page of the records from before then. Returns whether there may be more."""
+        old = select(audit.c.id).where(audit.c.id < _id_at(before)).limit(_PAGE)
+        with self._database.transaction(write=True) as connection:
+            return connection.execute(delete(audit).where(audit.c.id.in_(old))).rowcount == _PAGE

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, func, insert, select, update
 
 from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
@@ -182,11 +182,12 @@ class Speakers:
             return connection.execute(select(func.count()).where(speakers.c.used_at < since)).scalar_one()
 
     def purge(self, unused_since: float, actor: str) -> int:
-        n_erased = 0
-        for _ in range(0, self.count_unused(unused_since), PAGE):
-            with self._vault.change("erasures") as change:
-                n_erased += self._erase(change, speakers.c.used_at < unused_since, actor, "purge")
-        return n_erased
+        """A PAGE of them at most."""
+        with self._database.transaction() as connection:
+            if not connection.scalar(select(exists().where(unused := speakers.c.used_at < unused_since))):
+                return 0
+        with self._vault.change("erasures") as change:
+            return self._erase(change, unused, actor, "purge")
 
     def _erase(self, change: Change, which: ColumnElement[bool], actor: str, action: str) -> int:
         connection = change.connection

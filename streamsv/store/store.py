@@ -1,7 +1,7 @@
 """A site's store, opened."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from streamsv.models.bundle import Bundle
 from streamsv.settings import Settings
@@ -32,11 +32,16 @@ class Store:
         with self.database.transaction() as connection:
             return stored_model(connection, model_id)
 
-    def purge(self, days: float, actor: str) -> int:
-        """Erase the voiceprints that have gone unused for so long, and as old a part of the audit trail."""
+    def purge(self, days: float, actor: str) -> Iterator[int]:
+        """Erase the voiceprints that have gone unused for so long, and as old a part of the audit trail.
+
+        It goes in short steps, and gives the count of voiceprints in each.
+        """
         before = max(self.clock() - days * DAY, 0)
-        self.audit.purge(before)
-        return self.speakers.purge(before, actor)
+        while n_erased := self.speakers.purge(before, actor):
+            yield n_erased
+        while self.audit.purge(before):
+            yield 0
 
     def rotate_key(self, actor: str) -> str:
         key_id = self.vault.rotate().id

@@ -48,9 +48,8 @@ class Change:
         return own.seal(plain, owner)
 
     def drop_keys(self, owners: Sequence[str], erasing: bool = True) -> None:
-        self.erased |= (
-            bool(self.connection.execute(delete(data_keys).where(data_keys.c.owner.in_(owners))).rowcount) & erasing
-        )
+        if self.connection.execute(delete(data_keys).where(data_keys.c.owner.in_(owners))).rowcount and erasing:
+            self.erased = True
 
 
 class Vault:

@@ -118,7 +118,7 @@ def _from_table(path: Path, channel: int | None, digits: bool) -> Iterator[Entry
         audio = recording(row["path"], row.get("start", ""), row.get("end", ""))
         speaker, handset, session, condition = (label(row.get(column, "")) for column in _LABELS)
         sex, caller_sex = (row.get(column, "").lower()[:1] for column in ("sex", "caller_sex"))
-        text, consent = words(row.get("text", "")), row.get("consent", "")
+        text, consent = words(row.get("text", "")), label(row.get("consent", ""))
         return Entry(audio, speaker, handset, session, condition, _TARGETS.get(target), text, sex, caller_sex, consent)
 
     with path.open(encoding="utf-8-sig", newline="") as file:

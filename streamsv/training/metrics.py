@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -33,8 +34,9 @@ def equal_error_rate(scores: np.ndarray, target: np.ndarray, weights: np.ndarray
 
 def groups(keys: Sequence[str] | np.ndarray) -> dict[str, np.ndarray]:
     """The rows that have each key."""
-    names, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return dict(zip(names.tolist(), np.split(which.argsort(kind="stable"), counts.cumsum()[:-1]), strict=True))
+    numbers = {name: number for number, name in enumerate(sorted(set(keys)))}
+    which = np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys))
+    return dict(zip(numbers, np.split(which.argsort(kind="stable"), np.bincount(which).cumsum()[:-1]), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,16 +90,17 @@ def _mean(values: np.ndarray) -> float:
 
 def conditions(trials: Sequence[Entry], results: Results) -> list[Condition]:
     """Each condition, if there are several, then all trials pooled. Empty if the list has no answers."""
-    known = [row for row, trial in enumerate(trials) if trial.target is not None]
-    if not known:
+
+    def column(name: str, kind: type | str) -> np.ndarray:
+        return np.fromiter(map(attrgetter(name), trials), kind, len(trials))[known]
+
+    if not (known := np.fromiter((trial.target is not None for trial in trials), bool, len(trials))).any():
         return []
-    target, speakers, names = (
-        np.array([getattr(trials[row], a) for row in known]) for a in ("target", "speaker", "condition")
-    )
-    sexes = np.array([(trials[row].sex, trials[row].caller_sex) for row in known])
-    columns = results.scores[known], target, speakers, np.array(results.decisions)[known], sexes
-    each = [Condition(name, *(column[rows] for column in columns)) for name, rows in groups(names).items()]
-    return [*(each if len(each) > 1 else []), Condition(POOLED, *columns)]
+    sexes, decisions = np.c_[column("sex", "U1"), column("caller_sex", "U1")], np.fromiter(results.decisions, object)
+    columns = results.scores[known], column("target", bool), column("speaker", object), decisions[known], sexes
+    named = groups(column("condition", object))
+    each = [Condition(name, *(column[rows] for column in columns)) for name, rows in named.items() if len(named) > 1]
+    return [*each, Condition(POOLED, *columns)]
 
 
 def table(found: Sequence[Condition]) -> list[list[str]]:

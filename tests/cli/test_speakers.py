@@ -19,7 +19,7 @@ def test_enrol_verify_show_and_delete(streamsv, monkeypatch):
     assert (short.code, short.out.split()[0]) == (1, "not_enough_speech")
 
     before = json.loads(streamsv("speakers", "show", "Zoë", "--json").out)
-    assert before["consent"] == "form 7"
+    assert (before["consent"], streamsv("speakers", "list", "--json").out.isascii()) == ("form 7", True)
     assert "did not verify" in streamsv("enroll", "Zoë", path_of("john")).err
     assert json.loads(streamsv("speakers", "list", "--json").out) == [before]
     assert "further speech" in streamsv("enroll", "Zoë", path_of("linda")).out

@@ -153,6 +153,7 @@ def test_an_opt_out_erases_and_blocks_until_it_is_lifted(store, model, voiceprin
         store.speakers.save("linda", voiceprints["linda"], model.bundle, None, None, "ada")
     assert store.speakers.opt_in("linda", "cy")
     store.speakers.save("linda", voiceprints["linda"], model.bundle, None, None, "ada")
+    assert trail(store)[0] == ("ada", "enroll", "linda", "enrolled")
     assert [deed[:2] for deed in trail(store)] == [
         ("ada", "enroll"), ("bob", "delete"), ("bob", "opt_out"), ("cy", "opt_in"), ("ada", "enroll")
     ]  # fmt: skip
@@ -176,7 +177,7 @@ def test_only_an_accept_or_an_enrolment_puts_off_the_purge(store, outcome, kept)
     store.clock.now += 20 * DAY
     record(store, outcome)
     store.clock.now += 20 * DAY
-    assert store.purge(30, "retention") == 1 - len(kept)
+    assert sum(store.purge(30, "retention")) == 1 - len(kept)
     assert [speaker.id for speaker in store.speakers.all()] == kept
     assert [deed[1] for deed in trail(store)] == ["verify"] + ["purge"] * (not kept)
 

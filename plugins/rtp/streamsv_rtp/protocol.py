@@ -70,6 +70,7 @@ class Senders:
     def __init__(self, host: Host, options: RtpOptions) -> None:
         self._host, self._formats, self._quiet_seconds = host, options.formats(), options.quiet_seconds
         self._senders: dict[Any, _Sender] = {}
+        self._strangers: set[str] = set()  # of this round, so that a flood is cheap to drop
 
     def receive(self, data: bytes, address: Any) -> None:
         if sender := self._senders.get(address) or self._meet(address):
@@ -80,6 +81,7 @@ class Senders:
 
     def tend(self) -> None:
         """Call it every ROUND_SECONDS."""
+        self._strangers.clear()
         for address, sender in list(self._senders.items()):
             sender.quiet, sender.spent = 0 if sender.spent else sender.quiet + ROUND_SECONDS, 0
             if not sender.quiet:
@@ -95,7 +97,10 @@ class Senders:
                 sender.leg.line.doubt()
 
     def _meet(self, address: Any) -> _Sender | None:
+        if address[0] in self._strangers:
+            return None
         if not self._host.admits(address[0]):
+            self._strangers.add(address[0])
             log.warning("refused %s: it is not on the allow-list", address[0])
         elif len(self._senders) >= 2 * self._host.max_calls + SPARE_CONNECTIONS:
             log.warning("refused %s: there are too many senders", address[0])

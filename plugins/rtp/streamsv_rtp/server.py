@@ -13,7 +13,7 @@ from streamsv_rtp.protocol import RtpOptions, Senders
 
 _BUFFER_BYTES = 16_000_000  # Linux gives no more than net.core.rmem_max
 _READ_SECONDS = 0.005  # a tick of a thousand calls' packets would overflow the usual buffer
-_AT_A_TIME = 20_000
+_AT_A_TIME = 5000
 
 
 async def _keep_reading(receiver: Receiver, senders: Senders) -> None:

@@ -53,7 +53,7 @@ async def _converse(desk: Desk, socket: web.WebSocketResponse, greeting: _Greeti
     try:
         session.request(asked, user.actor)
         patience = desk.worker.settings.idle_seconds
-        while not outcome.done() and (message := await socket.receive(patience)).type is WSMsgType.BINARY:
+        while (message := await socket.receive(patience)).type is WSMsgType.BINARY and not outcome.done():
             session.feed(message.data, format)
             async with asyncio.timeout(patience):
                 await socket.send_str(msgspec.json.encode({"call": session.view()}).decode())
