@@ -87,6 +87,9 @@ class Cluster:
     def outcomes(self, calls: list[Placed]) -> Counter[str]:
         return Counter("+".join(event["decision"] for event in self.events(call)) or "none" for call in calls)
 
+    def megabytes(self) -> str:
+        return "+".join(f"{usage(worker.process.pid)[1] / 1e6:.0f}" for worker in self.workers)
+
     def p99(self, calls: list[Placed]) -> float:
         """Milliseconds from the deciding packet to the subscriber."""
         waits = [events[0]["came"] - c.decidable for c in calls if c.decidable and (events := self.events(c))]
@@ -280,10 +283,7 @@ def overload(cluster: Cluster) -> Iterator[str]:
     )
 
 
-def memory(cluster: Cluster) -> Iterator[str]:
-    def megabytes() -> str:
-        return "+".join(f"{usage(worker.process.pid)[1] / 1e6:.0f}" for worker in cluster.workers)
-
+def short_calls(cluster: Cluster) -> Iterator[str]:
     def short_call(n: int) -> bool:
         """The worker closes the connection when it has the call's last audio."""
         speaker, packets, _ = cluster.scripts[n % len(cluster.scripts)]
@@ -293,15 +293,18 @@ def memory(cluster: Cluster) -> Iterator[str]:
             return True
         return False
 
-    cluster.listener.close()
+    cluster.listener.close()  # it would keep every event
     sizes, n_placed = [], 0
     with ThreadPoolExecutor(16) as threads:
         for share in (10_000, 40_000, 50_000):
             goal = n_placed + share
             while n_placed < goal:
                 n_placed += sum(threads.map(short_call, range(min(goal - n_placed, 2000))))
-            sizes.append(f"{megabytes()} MB after {n_placed}")
-    yield f"short calls: {', '.join(sizes)}"
+            sizes.append(f"{cluster.megabytes()} MB after {n_placed}")
+    yield ", ".join(sizes)
+
+
+def long_call(cluster: Cluster) -> Iterator[str]:
     (speaker, _, _), sizes = cluster.scripts[0], []
     samples = cluster.crowd.recordings[int(speaker.removeprefix("caller-"))]
     minute = websocket_frame(encoded(np.resize(samples, 480_000)))
@@ -309,12 +312,12 @@ def memory(cluster: Cluster) -> Iterator[str]:
         for n in range(1, 241):
             connection.sendall(minute)
             if n in (30, 120, 240):
-                sizes.append(f"{megabytes()} MB after {n} minutes")
-    yield f"one call fed fast: {', '.join(sizes)}"
+                sizes.append(f"{cluster.megabytes()} MB after {n} minutes")
+    yield ", ".join(sizes)
 
 
 FAULTS: dict[str, Callable[[Cluster], Iterator[str]]] = {
-    fault.__name__: fault for fault in (broker, database, kill, disk, overload, memory)
+    fault.__name__: fault for fault in (broker, database, kill, disk, overload, short_calls, long_call)
 }
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ usage: python tools/scale.py [PART]...      (a quarter of an hour, and 10 GB of 
 A command's cell is its seconds and its peak memory, start-up included.
 """
 
+import os
 import subprocess
 import tempfile
 import time
@@ -85,6 +86,7 @@ class Scale:
                 self._crowd.fill(
                     Settings(data=data), size if size < SITE_VOICES else size - SITE_VOICES, cohort=size > 10
                 )
+                os.sync()
                 for name, cell in self._served(data).items():
                     rows[name].append(cell)
                 for name, words in {

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -32,6 +33,7 @@ _unheard = logging.Logger("picows", logging.CRITICAL + 1)  # it would log bad re
 MAX_MESSAGE = 2**20
 START_SECONDS = 10
 _TICK_BYTES = 65_536  # then the connection is not read for a while, and TCP holds the sender back
+_RECEIVE_BYTES = 2 * _TICK_BYTES  # picows takes all that the system holds, which for a fast sender would grow and grow
 _FRAME_COST = 64  # bytes that a frame counts for beyond its payload
 _LINGER_SECONDS = 15  # for the last messages after a call, which may wait on the store
 _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
@@ -196,6 +198,7 @@ class WebSocketSource:
     @asynccontextmanager
     async def __call__(self, host: Host, address: Address) -> AsyncIterator[Address]:
         server, listener = _Server(host, self.dialect), host.bind(address)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BYTES)
         host.every_tick(server.tick)
         with closing(Acceptor(host, listener, server.protocol, host.tls)):
             yield Address.of(listener)
