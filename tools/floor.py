@@ -133,6 +133,7 @@ def microseconds(name: str) -> float:
         time.sleep(0.3)
         before, _ = ours.send(None) or ours.recv()
         play([(0, lambda line=line: line) for line in lines], SECONDS)
+        time.sleep(3 * TICK_SECONDS)
         after, n_bytes = ours.send(None) or ours.recv()
     finally:
         server.kill()

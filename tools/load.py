@@ -1,5 +1,6 @@
 """The load generator: calls of real speech at its true pace, through any source, and a subscriber that times events."""
 
+import gc
 import json
 import re
 import socket
@@ -84,6 +85,7 @@ def play(arrivals: Sequence[tuple[float, Callable[[], Line]]], seconds: float) -
     starting, slots = defaultdict(list), [[] for _ in range(SLOTS)]
     for n, (second, line_of) in enumerate(arrivals):
         starting[round(second / PACKET_SECONDS) * SLOTS + n % SLOTS].append(line_of)
+    gc.freeze()  # or a search of all those packets for cycles would be a stall
     began, behind = time.monotonic(), 0.0
     for turn in range(round(seconds / PACKET_SECONDS) * SLOTS):
         due, calls = began + turn * PACKET_SECONDS / SLOTS, slots[turn % SLOTS]

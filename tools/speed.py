@@ -82,8 +82,8 @@ class Speed:
             print_table([live.HEADER, *(stage.measure("audiosocket", *run).row() for run in runs)])
 
     def workers(self) -> None:
-        """Two workers against one, with 1,000 claimed calls of 20 s fed as fast as they are taken"""
-        audio = [b"".join(packets[:1000]) for packets in self._stage.packets("audiosocket")]
+        """Two workers against one, with 1,000 claimed one-minute calls fed as fast as they are taken"""
+        audio = [b"".join(packets) for packets in self._stage.packets("audiosocket")]
         seconds = [median(self._fed_fast(n_workers, audio, 1000) for _ in range(3)) for n_workers in (1, 2)]
         print(f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} x")
 
@@ -137,7 +137,7 @@ class Speed:
                     pass
 
         os.sched_setaffinity(0, CORES)
-        with ExitStack() as stack, ThreadPoolExecutor(250) as threads:
+        with ExitStack() as stack, ThreadPoolExecutor(n_calls) as threads:  # each call is held to 25 times real speed
             service, listener = self._stage.serve(stack, "--workers", n_workers)
             service.logged("connected to the broker", n_workers)
             began = time.monotonic()
