@@ -1,5 +1,6 @@
 """Real servers on loopback, started and stopped by the tests and the benchmarks."""
 
+import itertools
 import json
 import os
 import re
@@ -20,6 +21,9 @@ from typing import Any
 LOOPBACK = "127.0.0.1"
 ADMIN, AGENT = "the-administrators-secret", "the-agents-own-secret"
 
+_FIRST_PORT = 10_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000, 2))
+
 
 class NotInstalledError(Exception):
     pass
@@ -39,8 +43,10 @@ def chromium_options(*more: str) -> dict[str, Any]:
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
+    """Even, below those that the system hands out, and apart from other test processes', so that it stays free."""
+    while True:
+        with suppress(OSError), socket.create_server((LOOPBACK, port := next(_PORTS))):
+            return port
 
 
 def eventually(find: Callable[[], Any], what: str = "it") -> Any:

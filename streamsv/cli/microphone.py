@@ -104,7 +104,8 @@ def call(settings: Settings, asked: Request, device: str | None, seconds: float)
     stream = _opened(device)
 
     async def main() -> Decision | None:
-        async with worker(msgspec.structs.replace(settings, source=(), http=None), passing=True) as running:
+        unlistening = msgspec.structs.replace(settings, source=(), http=None, tls_certificate=None, tls_key=None)
+        async with worker(unlistening, passing=True) as running:
             for _ in range(10 * _BROKER_SECONDS):
                 if running.bus.connected or not settings.mqtt:
                     break

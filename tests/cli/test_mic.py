@@ -51,3 +51,10 @@ def test_a_missing_microphone_is_explained(mic):
     none, unknown = mic(None, "verify", "linda"), mic(speech("john"), "verify", "linda", "--device", "Yeti")
     assert (none.returncode, "plug one in" in none.stderr) == (2, True)
     assert (unknown.returncode, "--device" in unknown.stderr, "default (44100 Hz)" in unknown.stderr) == (2, True, True)
+
+
+def test_a_missing_portaudio_is_explained(mic, tmp_path, monkeypatch):
+    (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    done = mic(None, "enroll", "linda")
+    assert (done.returncode, "apt install libportaudio2" in done.stderr) == (2, True)

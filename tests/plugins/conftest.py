@@ -14,7 +14,7 @@ def exchange(tmp_path_factory, model, voiceprints):
     """One service with every source, on a store that holds Linda and Cori."""
     folder = tmp_path_factory.mktemp("exchange")
     enrol(folder, model, voiceprints, "linda", "cori")
-    (folder / "streamsv.toml").write_text("[options.rtp]\nquiet_seconds = 3\n[options.stream]\nevents = true\n")
+    (folder / "streamsv.toml").write_text("[options.rtp]\nquiet_seconds = 6\n[options.stream]\nevents = true\n")
     (mosquitto := Mosquitto(folder)).start()
     sources = [f"--source={name}={LOOPBACK}:0" for name in SOURCES]
     service = Service(folder, "--mqtt", mosquitto.url, "--data", folder, "--config", folder / "streamsv.toml", *sources)

@@ -14,6 +14,7 @@ import pytest
 
 from streamsv.audio import g711
 from streamsv.verify.scoring import Scorer
+from tests.peers import Dialler
 from tests.speech import speech, verdicts
 from tools import platforms
 from tools.platforms import METADATA, SCRIPTS, cut, frame, offer, rtp_packets, sip, websocket_frame
@@ -64,8 +65,16 @@ def finish(connection):
         pass
 
 
+def claim(exchange, call):
+    """Returns once the service has it: it answers a bad one, sent after, on another call."""
+    exchange.bus.request(call, "claim", {"speaker": "linda"})
+    exchange.bus.request((marker := Dialler(exchange.ports["audiosocket"])).id, "claim", b"?")
+    exchange.bus.first(marker.id, "decision")
+    marker.hang_up()
+
+
 def over_audiosocket(exchange, interrupt):
-    exchange.bus.request(call := uuid.uuid4(), "claim", {"speaker": "linda"})
+    claim(exchange, call := uuid.uuid4())
     frames = [frame(0x10, piece) for piece in cut(CALLER.astype("<i2").tobytes(), 321)]
     with connect(exchange.ports["audiosocket"]) as connection:
         dribble(connection, frame(0x01, call.bytes) + b"".join(frames[:20]))
@@ -96,7 +105,7 @@ def over_websocket(name, exchange, interrupt):
 def over_rtp(exchange, interrupt):
     packets, port = disordered(rtp_packets(CALLER)), exchange.ports["rtp"]
     with udp() as sender:
-        exchange.bus.request(call := f"{LOOPBACK}%3A{sender.getsockname()[1]}", "claim", {"speaker": "linda"})
+        claim(exchange, call := f"{LOOPBACK}%3A{sender.getsockname()[1]}")
         send_all(sender, packets[:20], port)
         interrupt()
         send_all(sender, [*packets[20:], platforms.rtcp_bye()], port)
@@ -163,9 +172,8 @@ def test_a_claim_made_between_two_streams_from_one_address_belongs_to_the_second
     with udp() as sender:
         call = f"{LOOPBACK}%3A{sender.getsockname()[1]}"
         send_all(sender, rtp_packets(CALLER, ssrc=1), port)
-        time.sleep(1.5)
-        bus.request(call, "claim", {"speaker": "linda"})
-        time.sleep(0.2)
+        time.sleep(3)
+        claim(exchange, call)
         send_all(sender, rtp_packets(AGENT, ssrc=2), port)
     assert bus.first(call, "decision")["decision"] == "reject"
     assert bus.first(call, "end")["decision"] is None

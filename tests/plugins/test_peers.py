@@ -15,7 +15,7 @@ from tools.servers import LOOPBACK, free_port, program
 
 @pytest.mark.parametrize("codec", ["pcm_mulaw", "pcm_alaw", "pcm_s16be", "pcm_s16be -ar 44100"])
 def test_ffmpegs_rtp(exchange, tmp_path, codec):
-    port, file = free_port() & ~1, saved(tmp_path / "call.wav", speech("linda"))
+    port, file = free_port(), saved(tmp_path / "call.wav", speech("linda"))
     exchange.bus.request(call := f"{LOOPBACK}%3A{port}", "claim", {"speaker": "linda"})
     url = f"rtp://{LOOPBACK}:{exchange.ports['rtp']}?localaddr={LOOPBACK}&localrtpport={port}&rtcpport={free_port()}"
     command = [
