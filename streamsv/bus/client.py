@@ -13,7 +13,6 @@ import msgspec
 from streamsv.bus.broker import Broker
 from streamsv.bus.messages import (
     CALL_EVENTS,
-    BadRequest,
     ClaimRequest,
     DecisionEvent,
     EndEvent,
@@ -22,10 +21,10 @@ from streamsv.bus.messages import (
     PromptEvent,
     Request,
     Status,
-    parse_request,
+    checked_request,
 )
 from streamsv.bus.topics import Topics, canonical
-from streamsv.errors import InputError
+from streamsv.plugin.dialect import BAD_JSON
 
 MAX_WAITING = 10_000
 """Events that one reader may leave unread."""
@@ -108,8 +107,7 @@ class Client:
     async def _ask(
         self, call: str, request: Request, on_prompt: OnPrompt | None, seconds: float | None
     ) -> DecisionEvent:
-        if isinstance(fault := parse_request(request.kind, payload := msgspec.json.encode(request)), BadRequest):
-            raise InputError(fault.detail)
+        checked_request(request.kind, payload := msgspec.json.encode(request))
         async with self.events(call) as events, asyncio.timeout(seconds), self._as_connection_error():
             await self._mqtt.publish(self._topics.call(call, request.kind), payload, qos=1)
             while True:
@@ -131,7 +129,7 @@ class Client:
         try:
             async with self._as_connection_error():
                 async for message in self._mqtt.messages:
-                    with suppress(msgspec.DecodeError, ValueError, KeyError, RecursionError):  # it is no event of ours
+                    with suppress(*BAD_JSON, ValueError, KeyError):  # it is no event of ours
                         kind = self._topics.parse(message.topic.value)[1]
                         self._deliver(msgspec.json.decode(message.payload, type=_TYPES[kind]))
         except ConnectionError as error:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from streamsv.errors import InputError
+from streamsv.plugin.dialect import BAD_JSON
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.text import digits_of
 from streamsv.verify.voiceprint import checked_text
@@ -61,8 +62,15 @@ def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
             raise InputError("give `text` or `challenge`, not both")
         text = None if request.text is None else digits_of(request.text)
         return msgspec.structs.replace(request, speaker=checked_text(request.speaker), text=text)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError) as error:
+    except (*BAD_JSON, InputError) as error:
         return BadRequest(f'expected JSON such as {{"speaker": "customer-17"}}: {error}')
+
+
+def checked_request(kind: str, payload: bytes) -> Request:
+    """For a sender who can be told at once, with an InputError."""
+    if isinstance(request := parse_request(kind, payload), BadRequest):
+        raise InputError(request.detail)
+    return request
 
 
 def claim_in(metadata: Mapping[str, Any]) -> Request | BadRequest | None:

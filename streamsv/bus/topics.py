@@ -26,8 +26,8 @@ class Topics:
         """For None, the filter for every call."""
         return f"{self.prefix}/calls/{_level(call)}/{kind}"
 
-    def worker(self, worker: str | None, kind: str = "status") -> str:
-        return f"{self.prefix}/workers/{_level(worker)}/{kind}"
+    def worker(self, worker: str | None) -> str:
+        return f"{self.prefix}/workers/{_level(worker)}/status"
 
     def roll(self, id: str | None, kind: str) -> str:
         """Between workers."""

@@ -12,15 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from streamsv.audio.stream import Format
-from streamsv.bus.messages import (
-    CALL_EVENTS,
-    BadRequest,
-    DecisionEvent,
-    EndEvent,
-    ProgressEvent,
-    Request,
-    parse_request,
-)
+from streamsv.bus.messages import CALL_EVENTS, DecisionEvent, EndEvent, ProgressEvent, Request, checked_request
 from streamsv.cli.meters import decibels, meters
 from streamsv.cli.options import user
 from streamsv.cli.words import COLOURS, describe
@@ -99,8 +91,7 @@ async def _converse(running: Worker, request: Request, stream: Any, seconds: flo
 
 def call(settings: Settings, asked: Request, device: str | None, seconds: float) -> int:
     """Returns the command's exit code."""
-    if isinstance(request := parse_request(asked.kind, msgspec.json.encode(asked)), BadRequest):
-        raise InputError(request.detail)
+    request = checked_request(asked.kind, msgspec.json.encode(asked))
     stream = _opened(device)
 
     async def main() -> Decision | None:

@@ -32,6 +32,13 @@ def decoded(data: bytes, kind: type[Message]) -> Message:
         raise bad_message(error) from None
 
 
+def converted(values: Mapping[str, Any], kind: type[Message], strict: bool = True) -> Message:
+    try:
+        return msgspec.convert(values, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise bad_message(error) from None
+
+
 def same_secret(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 

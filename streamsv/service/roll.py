@@ -10,11 +10,11 @@ import msgspec
 
 from streamsv.bus.messages import CallView, Status
 from streamsv.bus.topics import Topics
+from streamsv.plugin.dialect import BAD_JSON
 from streamsv.service.bus import Bus
 from streamsv.service.switchboard import Switchboard
 
 _PATIENCE_SECONDS = 1
-_BAD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 Limit = Annotated[int, msgspec.Meta(ge=1, le=500)]
 
 
@@ -71,16 +71,16 @@ class Roll:
 
     def _on_status(self, worker: str, _: str, payload: bytes) -> None:
         self._others.discard(worker)
-        with suppress(*_BAD):
+        with suppress(*BAD_JSON):
             if worker != self._worker and msgspec.json.decode(payload, type=Status).status == "online":
                 self._others.add(worker)
 
     def _on_question(self, id: str, _: str, payload: bytes) -> None:
-        with suppress(*_BAD):
+        with suppress(*BAD_JSON):
             if (question := msgspec.json.decode(payload, type=_Question)).worker != self._worker:
                 self._send(id, "answer", self._own(question))
 
     def _on_answer(self, id: str, _: str, payload: bytes) -> None:
         if queue := self._asking.get(id):
-            with suppress(*_BAD, asyncio.QueueFull):
+            with suppress(*BAD_JSON, asyncio.QueueFull):
                 queue.put_nowait(msgspec.json.decode(payload, type=Calls))

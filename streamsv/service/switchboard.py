@@ -14,6 +14,7 @@ from streamsv.bus.topics import Topics, canonical
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import OpinionWanted
 from streamsv.errors import InputError
+from streamsv.plugin.dialect import BAD_JSON
 from streamsv.plugin.interface import Watcher
 from streamsv.service import metrics
 from streamsv.service.bus import Bus
@@ -151,7 +152,7 @@ class Switchboard:
     def _on_end(self, call_id: str, _: str, payload: bytes) -> None:
         """A claim dies with its call, on whichever worker that was. A call that one refused may yet come here."""
         if call_id in self._waiting:
-            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            with suppress(*BAD_JSON):
                 end = msgspec.json.decode(payload, type=EndEvent)
                 if end.worker != self._outbox.worker and not (end.seq == 1 and end.reason in _REFUSALS):
                     self._waiting.take(call_id)

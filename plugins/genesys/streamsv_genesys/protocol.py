@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from streamsv.plugin import Format, InputError
-from streamsv.plugin.dialect import Dialect, Handshake, TokenOptions, bad_message, decoded
+from streamsv.plugin.dialect import Dialect, Handshake, TokenOptions, converted, decoded
 from streamsv.plugin.leg import Channel
 from streamsv_genesys import signature
 
@@ -100,10 +100,7 @@ class AudioHook(Dialect):
             self.socket.close(error)
 
     def _open(self, parameters: dict[str, Any]) -> None:
-        try:
-            opening = msgspec.convert(parameters, _Open)
-        except msgspec.ValidationError as error:
-            raise bad_message(error) from None
+        opening = converted(parameters, _Open)
         organization = self.handshake.headers.get("audiohook-organization-id", opening.organization_id)
         if self._opened or organization.lower() != opening.organization_id.lower():
             raise InputError("`open` came twice, or names another organization than the request did")

@@ -15,7 +15,6 @@ _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 _REQUEST_LINE = re.compile(r"([A-Z]+) \S+ SIP/2\.0")
 _PHRASES = {
     200: "OK",
-    400: "Bad Request",
     405: "Method Not Allowed",
     420: "Bad Extension",
     481: "Call/Transaction Does Not Exist",

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from streamsv.plugin import Format, InputError
-from streamsv.plugin.dialect import Dialect, TokenOptions, bad_message, decoded
+from streamsv.plugin.dialect import Dialect, TokenOptions, converted, decoded
 
 
 class StreamOptions(TokenOptions, frozen=True):
@@ -49,10 +49,7 @@ class PlainStream(Dialect):
 
     def _start(self, sent: dict[str, Any]) -> None:
         metadata = self.handshake.query | sent
-        try:
-            start = msgspec.convert(metadata, _Start, strict=False)
-        except msgspec.ValidationError as error:
-            raise bad_message(error) from None
+        start = converted(metadata, _Start, strict=False)
         if start.channels != 1:
             raise InputError("the audio must be one channel, the caller's")
         self._format = Format(str(start.encoding)[:20], start.rate)  # type: ignore[arg-type]

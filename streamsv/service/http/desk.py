@@ -13,7 +13,6 @@ from aiohttp import web
 
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
-from streamsv.bus.messages import BadRequest, Request, parse_request
 from streamsv.errors import InputError
 from streamsv.service.http.tokens import Role, Tokens, User
 from streamsv.service.threads import Answer, Helper
@@ -76,12 +75,6 @@ class Desk:
         if not user.may(role):
             raise RefusedError(HTTPStatus.FORBIDDEN, "only an administrator may do that")
         return user
-
-    @staticmethod
-    def parsed(kind: str, payload: bytes) -> Request:
-        if isinstance(request := parse_request(kind, payload), BadRequest):
-            raise InputError(request.detail)
-        return request
 
     async def ask(self, work: Callable[[], Answer]) -> Answer:
         return await self._asking.do(work)

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import WSMsgType, web
 
 from streamsv.audio.stream import Format
-from streamsv.bus.messages import DecisionEvent, EndEvent
+from streamsv.bus.messages import DecisionEvent, EndEvent, checked_request
 from streamsv.errors import InputError
 from streamsv.plugin.dialect import decoded
 from streamsv.service.http.desk import Desk, RefusedError
@@ -47,7 +47,8 @@ async def _converse(desk: Desk, socket: web.WebSocketResponse, greeting: _Greeti
             outcome.set_result(b'{"%s": %s}' % (kind.encode(), payload))
 
     user = desk.user(greeting.token, Role.ADMIN if greeting.kind == "enroll" else Role.AGENT)
-    asked, format = desk.parsed(greeting.kind, msgspec.json.encode(greeting.request)), Format(rate=greeting.rate)
+    asked = checked_request(greeting.kind, msgspec.json.encode(greeting.request))
+    format = Format(rate=greeting.rate)
     outcome: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
     session = desk.worker.switchboard.open(f"console-{uuid.uuid4()}", "console", lambda: None, note)
     try:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from aiohttp import web
 
-from streamsv.bus.messages import MAX_REQUEST_BYTES
+from streamsv.bus.messages import MAX_REQUEST_BYTES, checked_request
 from streamsv.errors import InputError
 from streamsv.service.http.desk import Desk, RefusedError
 from streamsv.service.http.tokens import Role
@@ -61,7 +61,7 @@ class Route:
         if "body" in self.hints:
             async with asyncio.timeout(_BODY_SECONDS):
                 data = await request.clone(client_max_size=MAX_REQUEST_BYTES).read()
-            given["body"] = desk.parsed(self.hints["body"].kind, data)
+            given["body"] = checked_request(self.hints["body"].kind, data)
         async with AsyncExitStack() as stack:
             if "upload" in self.hints:
                 given["upload"] = await stack.enter_async_context(desk.upload(request))
