@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_type_hints
+from typing import Any, Self, TypeVar, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -34,6 +34,8 @@ def _digest(data: bytes) -> str:
 
 
 def _array_files(name: str, value: Any) -> dict[str, bytes]:
+    if value is None:
+        return {}
     if is_dataclass(value):
         inner = (_array_files(f"{name}.{field.name}", getattr(value, field.name)) for field in fields(value))
         return {file: data for files in inner for file, data in files.items()}
@@ -44,7 +46,10 @@ def _array_files(name: str, value: Any) -> dict[str, bytes]:
 
 @dataclass(frozen=True)
 class Bundle:
-    """A model's files, by name. A *part* is a dataclass whose fields are arrays, or dataclasses of the same kind."""
+    """A model's files, by name. A *part* is a dataclass whose fields are arrays, or dataclasses of the same kind.
+
+    A field that may be None has no file when it is, so a part can gain such a field and earlier models still open.
+    """
 
     files: Mapping[str, bytes]
 
@@ -91,7 +96,7 @@ class Bundle:
 
     def part(self, name: str, kind: type[Part]) -> Part:
         if is_dataclass(kind):
-            return kind(**{field: self.part(f"{name}.{field}", hint) for field, hint in get_type_hints(kind).items()})
+            return kind(**{field: self._field(f"{name}.{field}", hint) for field, hint in get_type_hints(kind).items()})
         try:
             array = np.load(io.BytesIO(self.files[f"{name}.npy"]), allow_pickle=False)
         except (KeyError, ValueError, EOFError) as error:
@@ -103,9 +108,13 @@ class Bundle:
     def replacing(self, **parts: Any) -> Self:
         files = {name: data for name, data in self.files.items() if name.split(".")[0] not in parts}
         for name, part in parts.items():
-            if part is not None:
-                files |= _array_files(name, part)
+            files |= _array_files(name, part)
         return type(self)(files)
+
+    def _field(self, name: str, hint: Any) -> Any:
+        if type(None) in get_args(hint):
+            return self.part(name, get_args(hint)[0]) if self.has(name) else None
+        return self.part(name, hint)
 
     @cached_property
     def _checksums(self) -> dict[str, str]:

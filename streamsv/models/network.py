@@ -1,7 +1,8 @@
-"""A small causal network over steps, with pooled statistics. The voice encoder and the speech gate are two sizes of it.
+"""A small causal TDNN with pooled statistics. The voice encoder and the speech gate are two sizes of it.
 
-Each row, with the one before it, goes through a first layer; then residual layers that each look at three steps, a
-dilation apart; then a wide layer whose sums and sums of squares are all that is kept. Weights end in a row of biases.
+Each row is extended by the outputs of any convolutional front. With the one before it, it goes through a first layer;
+then residual layers that each look at three steps, a dilation apart; then a wide layer whose sums and sums of squares
+are all that is kept. Weights end in a row of biases.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from numba import njit
 
 from streamsv.matmul import affine, pack
+from streamsv.models.convolution import Convolutions
 
 VARIANCE_FLOOR = 1e-3
 
@@ -91,7 +93,7 @@ class Network:
     """All arrays are float32 but `dilations`. The wide layer's width is a multiple of 16."""
 
     centre: np.ndarray
-    """(row,): taken from every row."""
+    """(row,): taken from every extended row."""
     first: np.ndarray
     """(2 * row + 1, channels)"""
     layers: np.ndarray
@@ -103,19 +105,24 @@ class Network:
     """(channels + 1, width)"""
     out: np.ndarray
     """(2 * width + 1, n_outputs): from the wide layer's means and deviations."""
+    front: Convolutions | None = None
 
     @cached_property
     def _packed(self) -> tuple[np.ndarray, ...]:
         first, top, out, *layers = (pack(w[:-1], w[-1]) for w in (self.first, self.top, self.out, *self.layers))
         return out, self.centre, first, np.stack(layers), self.dilations, self.norms, top
 
-    def no_history(self) -> tuple[np.ndarray, np.ndarray]:
+    def no_history(self) -> list[np.ndarray]:
+        """Return what a new stream has before its first row: that of the first layer, the residual ones, the front."""
         shape = len(self.layers), 2 * int(self.dilations.max()), self.norms.shape[2]
-        return np.zeros((1, len(self.centre)), np.float32), np.zeros(shape, np.float32)
+        front = self.front.no_history() if self.front else []
+        return [np.zeros((1, len(self.centre)), np.float32), np.zeros(shape, np.float32), *front]
 
-    def pool(self, rows: np.ndarray, history: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    def pool(self, rows: np.ndarray, history: list[np.ndarray]) -> np.ndarray:
         """The rows' count, then the wide layer's sums and sums of squares. Such vectors add. `history` is moved on."""
-        return _pool(rows, *history, *self._packed[1:])
+        if self.front:
+            rows = self.front.extend(rows, history[2:])
+        return _pool(rows, history[0], history[1], *self._packed[1:])
 
     def project(self, pooled: np.ndarray) -> np.ndarray:
         """Outputs (n, n_outputs) for pooled statistics (n, 1 + 2 * width)."""
