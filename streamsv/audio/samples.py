@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.stream import Decoder, Format, to_int16
 from streamsv.errors import InputError
 
@@ -21,10 +22,15 @@ class Audio(Protocol):
 
 
 class Narrower:
-    """Takes one stream's pieces. `channel` counts from 1; without it, the channels must be alike."""
+    """Takes one stream's pieces. `channel` counts from 1; without it, the channels must be alike.
+
+    Where `channel` names one of two, the other is taken for the agent's side, and its echo is silenced.
+    """
 
     def __init__(self, rate: int, channel: int | None) -> None:
         self._decoder, self._channel = Decoder(Format("s16le", rate)), channel
+        self._agent_decoder = Decoder(self._decoder.format)
+        self._echo: EchoSuppressor | None = None
 
     def narrow(self, piece: np.ndarray) -> bytes:
         """Floats from -1 to 1, as (n_samples, n_channels)."""
@@ -37,10 +43,22 @@ class Narrower:
             difference = np.square(piece - piece[:, :1]).mean()
             if difference > _SAME_CHANNELS * np.square(piece).mean() + 1e-8:
                 raise InputError(f"its {n_channels} channels differ; say which one is the caller with --channel")
-        return self._decoder.decode(to_int16(piece[:, (channel or 1) - 1] * 32768).astype("<i2").tobytes())
+        if channel is not None and n_channels == 2:
+            self._echo = self._echo or EchoSuppressor()
+            self._echo.add_agent(self._agent_decoder.decode(_as_bytes(piece[:, 2 - channel])))
+        pcm = self._decoder.decode(_as_bytes(piece[:, (channel or 1) - 1]))
+        return self._echo.clean(pcm) if self._echo else pcm
 
     def rest(self) -> bytes:
-        return self._decoder.decode(b"", last=True)
+        pcm = self._decoder.decode(b"", last=True)
+        if not self._echo:
+            return pcm
+        self._echo.add_agent(self._agent_decoder.decode(b"", last=True))
+        return self._echo.clean(pcm, last=True)
+
+
+def _as_bytes(floats: np.ndarray) -> bytes:
+    return to_int16(floats * 32768).astype("<i2").tobytes()
 
 
 def as_floats(samples: np.ndarray) -> np.ndarray:
