@@ -71,3 +71,17 @@ def verdicts(engine, scorer, voiceprint, *pieces, text=None):
 
 def decisions(*args):
     return [verdict.decision for verdict in verdicts(*args)]
+
+
+def with_loss(samples, share, filler=0):
+    """So many of the packets of 20 ms are filled with one value."""
+    packets = samples[: len(samples) // 160 * 160].reshape(-1, 160)
+    return np.where(np.random.default_rng(0).random((len(packets), 1)) < share, filler, packets).ravel()
+
+
+def keyed(n_samples, detuned=1):
+    """A random key, 150 ms long, twice a second."""
+    rng, time = np.random.default_rng(0), np.arange(n_samples)
+    hertz = (rng.choice(group, n_samples)[time // 4000] for group in ([697, 770, 852, 941], [1209, 1336, 1477]))
+    tones = sum(np.sin(2 * np.pi * detuned * f * time / RATE) for f in hertz)
+    return to_int16(3000 * tones * (time % 4000 < 1200))

@@ -26,6 +26,7 @@ from streamsv.engine.events import (
 from streamsv.engine.feed import PCM, Feed
 from streamsv.engine.inbox import Inbox
 from streamsv.engine.recital import Recital
+from streamsv.features.framing import Steps
 from streamsv.handset.compensation import compensation_for
 from streamsv.verify.digits import Recitation
 from streamsv.verify.enrolment import Enrolment, add_to, enrol
@@ -79,6 +80,10 @@ class Call:
 
     def feed(self, data: bytes, format: Format = PCM) -> None:
         self._inbox.put_audio(data, format)
+
+    def feed_agent(self, data: bytes, format: Format = PCM) -> None:
+        """Take the agent's side, before the caller's audio of the same moment. It is never scored."""
+        self._inbox.put_agent_audio(data, format)
 
     def claim(
         self,
@@ -153,7 +158,7 @@ class Call:
         )
 
     def next_block(self) -> list[bytes]:
-        """Work through the queue as far as the next block to be heard, and give its spans, if there is one."""
+        """Work through the queue as far as the next block to be heard, and give its steps, if there is one."""
         while not (self.ended or self.waiting):
             if self._urgent:
                 self._urgent.popleft()()
@@ -166,12 +171,12 @@ class Call:
                 break
         return []
 
-    def hear(self, spans: np.ndarray, rows: np.ndarray) -> None:
+    def hear(self, steps: Steps, rows: np.ndarray) -> None:
         """Take the block that `next_block` gave, with its features."""
         for watchlist in self._watchlists():
             self._ear_of(watchlist.model)
         for ear in self._ears.values():
-            if block := ear.hear(spans, rows, attentive=not self._n_unattended):
+            if block := ear.hear(steps, rows, attentive=not self._n_unattended):
                 self._announce_handset()
                 self._screen(ear)
                 for claim in self._claims:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamsv.features.cepstra import Cepstra
-from streamsv.features.framing import BLOCK, STEP
+from streamsv.features.framing import BLOCK, Steps
 from streamsv.features.normalising import levelled, no_colour, uncoloured
 from streamsv.features.quality import measure
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
@@ -51,21 +51,21 @@ class Ear:
         self._n_attended = self._screened = 0
         self._screening_due = next_screening(0)
 
-    def hear(self, spans: np.ndarray, rows: np.ndarray, attentive: bool) -> Block | None:
+    def hear(self, steps: Steps, rows: np.ndarray, attentive: bool) -> Block | None:
         """Take a block if it is speech."""
         level = levelled(rows)
-        return self.take(spans, rows, level, attentive) if self.gate.passes(level) else None
+        return self.take(steps, rows, level, attentive) if self.gate.passes(level) else None
 
-    def take(self, spans: np.ndarray, rows: np.ndarray, level: np.ndarray, attentive: bool) -> Block:
+    def take(self, steps: Steps, rows: np.ndarray, level: np.ndarray, attentive: bool) -> Block:
         """Without attention only the encoder runs."""
         evidence = self.evidence
         self.position += 1
         pooled = self.model.encoder.pool(uncoloured(level, self._colour), self._history)
-        block = Block(self.position, pooled, spans[:, -STEP:].flatten() if self.model.opinion else None)
+        block = Block(self.position, pooled, steps.samples if self.model.opinion else None)
         evidence.latest.append(block)
         evidence.steps += len(rows)
         if attentive:
-            self._attend(block, spans, rows)
+            self._attend(block, steps, rows)
         return block
 
     def pass_over(self) -> None:
@@ -91,10 +91,10 @@ class Ear:
         if self._selector and len(self._selector.frames):
             self._adopt(self._selector, self._selector.decide())
 
-    def _attend(self, block: Block, spans: np.ndarray, rows: np.ndarray) -> None:
+    def _attend(self, block: Block, steps: Steps, rows: np.ndarray) -> None:
         evidence, frames = self.evidence, self._cepstra.advance(rows)
         evidence.pooled += block.pooled
-        measure(spans, rows, evidence.quality)
+        measure(steps.spans, rows, evidence.quality)
         self._n_attended += 1
         if self.model.opinion and self._n_attended <= ATTENTION:
             evidence.first.append(block)

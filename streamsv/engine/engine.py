@@ -63,11 +63,11 @@ class Engine:
             except Exception as fault:
                 call.abort(fault)
         if blocks:
-            spans = stack(pieces)
-            rows = analyse(spans)
-            for call, steps in blocks.items():
+            steps = stack(pieces)
+            rows = analyse(steps.spans)
+            for call, own in blocks.items():
                 try:
-                    call.hear(spans[steps], rows[steps])
+                    call.hear(steps.take(own), rows[own])
                 except Exception as fault:
                     call.abort(fault)
         return list(blocks)

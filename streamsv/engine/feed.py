@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsv.audio import RATE
+from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.stream import Decoder, Format
 from streamsv.engine.ear import Ear
 from streamsv.engine.recital import Recital
@@ -33,8 +34,10 @@ class Feed:
 
     def __init__(self) -> None:
         self._decoder, self._framer = Decoder(PCM), Framer()
+        self._agent_decoder = Decoder(PCM)
+        self._echo: EchoSuppressor | None = None
         self._waiting = bytearray()
-        self._spans: list[bytes] = []
+        self._steps: list[bytes] = []
         self._reciting: list[_Reciting] = []
         self._over: deque[_Reciting] = deque()
         self.closed = False
@@ -45,19 +48,27 @@ class Feed:
             self._decoder = Decoder(format)
         self._take(self._decoder.decode(data))
 
+    def add_agent(self, data: bytes, format: Format) -> None:
+        """Take the agent's side, which serves only to tell its echo in the caller's audio that comes next."""
+        if format != self._agent_decoder.format:
+            self._agent_decoder = Decoder(format)
+        self._echo = self._echo or EchoSuppressor()
+        self._echo.add_agent(self._agent_decoder.decode(data))
+
     def bytes_short(self, format: Format) -> int:
         """So many more of this format must come before there can be another block, or anything else can happen."""
         if self._reciting or format.rate != RATE or format != self._decoder.format:
             return 0
-        return format.width * (STEP * (BLOCK - len(self._spans)) - self._framer.n_held) - 1  # half a sample may be held
+        n_held = self._framer.most_held + (self._echo.n_held if self._echo else 0)
+        return format.width * (STEP * (BLOCK - len(self._steps)) - n_held) - 1  # Half a sample may be held.
 
     def close(self) -> None:
-        self._take(self._decoder.decode(b"", last=True))
+        self._take(self._decoder.decode(b"", last=True), last=True)
         self.closed = True
 
     def recite(self, owner: Any, recital: Recital, ear: Ear, then: Callable[[Recitation | None], None]) -> None:
         """Speech that has yet to fill a block is dropped, so that none from before counts toward the recital."""
-        self._spans.clear()
+        self._steps.clear()
         self._reciting.append(_Reciting(owner, recital, ear, ear.position, then))
 
     def stop_reciting(self, owner: Any) -> None:
@@ -65,11 +76,11 @@ class Feed:
         self._end([reciting for reciting in self._reciting if reciting.owner is owner])
 
     def block(self) -> list[bytes]:
-        """The spans of the next block, if there is one."""
+        """Return the records of the next block's steps, if there is one."""
         last = self._over or (self.closed and not self._waiting)
-        if len(self._spans) < (_SHORTEST_BLOCK if last else BLOCK):
+        if len(self._steps) < (_SHORTEST_BLOCK if last else BLOCK):
             return []
-        block, self._spans = self._spans[:BLOCK], self._spans[BLOCK:]
+        block, self._steps = self._steps[:BLOCK], self._steps[BLOCK:]
         return block
 
     def advance(self) -> bool:
@@ -81,7 +92,7 @@ class Feed:
             size = _PIECE if self._reciting else len(self._waiting)
             piece = bytes(self._waiting[:size])
             del self._waiting[:size]
-            self._spans += self._framer.spans(piece)
+            self._steps += self._framer.steps(piece)
             samples = np.frombuffer(piece, np.int16)
             self._end([r for r in self._reciting if r.recital.hear(samples, r.ear.position > r.position)])
         elif self.closed and self._reciting:
@@ -90,11 +101,13 @@ class Feed:
             return False
         return True
 
-    def _take(self, pcm: bytes) -> None:
+    def _take(self, pcm: bytes, last: bool = False) -> None:
+        if self._echo:
+            pcm = self._echo.clean(pcm, last)
         if self._reciting:
             self._waiting += pcm
         else:
-            self._spans += self._framer.spans(pcm)
+            self._steps += self._framer.steps(pcm)
 
     def _end(self, over: list[_Reciting]) -> None:
         self._over += over

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.samples import Audio
 from streamsv.engine.call import Call
 from streamsv.engine.ear import Ear
@@ -12,7 +13,7 @@ from streamsv.engine.engine import Engine
 from streamsv.engine.events import Decided, Ended, Event, OpinionWanted
 from streamsv.engine.recital import Recital
 from streamsv.errors import InputError
-from streamsv.features.framing import BLOCK, SPAN, stack
+from streamsv.features.framing import BLOCK, STEP, Framer, stack
 from streamsv.features.normalising import levelled
 from streamsv.features.spectrum import analyse
 from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol, voiceprint_of
@@ -133,15 +134,18 @@ def with_embedding(model: Model, evidence: Evidence) -> Evidence:
 
 def warm_up(model: Model) -> None:
     """Load every kernel, compiling it the first time, so that no live call waits for that."""
-    spans = stack([np.random.default_rng(0).bytes(2 * BLOCK * SPAN)])
+    noise = np.random.default_rng(0).bytes(4 * BLOCK * STEP)
+    echo = EchoSuppressor()
+    echo.add_agent(noise)
+    steps = stack(Framer().steps(echo.clean(noise))[:BLOCK])
     ear = Ear(model, Policy())
-    ear.gate.passes(level := levelled(rows := analyse(spans)))
-    ear.take(spans, rows, level, attentive=True)
+    ear.gate.passes(level := levelled(rows := analyse(steps.spans)))
+    ear.take(steps, rows, level, attentive=True)
     ear.conclude()
     nearest(coarse(model.cohort), coarse(model.cohort[0]))
     if model.digits:
         recital = Recital(model.digits, "0")
-        recital.hear(spans.ravel(), spoken=True)
+        recital.hear(steps.samples, spoken=True)
         ear.evidence.recitations.append(recital.recitation())
     if voiceprint := voiceprint_of(model, [with_embedding(model, ear.evidence)]):
         Scorer(model, Policy(), dict.fromkeys("ab", voiceprint)).claimed({"": voiceprint})

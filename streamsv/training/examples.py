@@ -27,10 +27,10 @@ _MOST_USES = 6  # of an example, on average
 
 def _blocks(sound: np.ndarray, telephones: Telephones, n_blocks: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Levelled rows, or none if webrtcvad passed too little."""
-    spans = Framer().spans(telephones.call(sound, rng).tobytes())[: n_blocks * BLOCK]
+    spans = Framer().steps(telephones.call(sound, rng).tobytes())[: n_blocks * BLOCK]
     if 2 * len(spans) < n_blocks * BLOCK:
         return []
-    return [levelled(block) for block in np.resize(analyse(stack(spans)), (n_blocks, BLOCK, ROW))]
+    return [levelled(block) for block in np.resize(analyse(stack(spans).spans), (n_blocks, BLOCK, ROW))]
 
 
 def _joined(blocks: list[np.ndarray]) -> np.ndarray | None:

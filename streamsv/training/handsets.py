@@ -47,7 +47,7 @@ class Heard:
 def speech_frames(gate_network: Network, samples: np.ndarray) -> np.ndarray:
     """The cepstra that a call of these samples would give the mixtures."""
     gate, cepstra = Gate(gate_network), Cepstra()
-    rows = analyse(stack(Framer().spans(samples.tobytes())))
+    rows = analyse(stack(Framer().steps(samples.tobytes())).spans)
     blocks = (rows[start : start + BLOCK] for start in range(0, len(rows) - BLOCK + 1, BLOCK))
     passed = [cepstra.advance(block) for block in blocks if gate.passes(levelled(block))]
     return np.concatenate([np.empty((0, N_FEATURES), np.float32), *passed])

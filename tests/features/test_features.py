@@ -13,7 +13,7 @@ from tests.speech import speech
 
 @pytest.fixture(scope="module")
 def spans():
-    return stack(Framer().spans(speech("linda").tobytes()))[: 6 * BLOCK]
+    return stack(Framer().steps(speech("linda").tobytes())).spans[: 6 * BLOCK]
 
 
 def test_bands_are_those_of_the_textbook(spans):
