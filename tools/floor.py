@@ -56,7 +56,7 @@ class Void:
     def claim(self, *_: object) -> None:
         pass
 
-    close = doubt = claim
+    close = doubt = feed_agent = claim
 
 
 class _Media(msgspec.Struct):

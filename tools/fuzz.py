@@ -61,6 +61,7 @@ class Void:
         msgspec.json.encode(texts)
 
     send = doubt = close
+    feed_agent = feed
 
 
 class Ports:

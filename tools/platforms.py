@@ -157,7 +157,7 @@ def audiohook(session: str, seq: int, kind: str, **parameters: object) -> str:
 
 
 def genesys(call: str, samples: np.ndarray, speaker: str, agent: np.ndarray | None = None) -> Script:
-    offers = [["internal", "external"]] + ([["internal"], ["external"]] if agent is None else [])
+    offers = [["internal"], ["external"]] + ([] if agent is None else [["internal", "external"]])
     media = [{"type": "audio", "format": "PCMU", "channels": channels, "rate": 8000} for channels in offers]
     session, about = str(uuid.uuid4()), {"organizationId": ORGANIZATION, "conversationId": call}
     opening = audiohook(session, 1, "open", **about, media=media, inputVariables={"speaker": speaker})

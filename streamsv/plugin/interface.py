@@ -68,6 +68,9 @@ class Line(Protocol):
     def feed(self, data: bytes, format: Format) -> None:
         """Hand over audio, in pieces of any size. It is only queued, so this is cheap. No bytes show it is alive."""
 
+    def feed_agent(self, data: bytes, format: Format) -> None:
+        """Hand over the agent's side as it comes, if the platform sends it. It only tells echo, and is never scored."""
+
     def claim(self, metadata: Mapping[str, Any]) -> None:
         """Make the claim that the platform's metadata holds, if it has a `speaker`. Other keys do no harm."""
 

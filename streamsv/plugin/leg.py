@@ -23,6 +23,7 @@ class Leg:
         self._host, self._on_end = host, on_end
         self.line: Line | None = None
         self.feed: Callable[[bytes, Format], None] = _too_early
+        self.feed_agent: Callable[[bytes, Format], None] = _too_early
         self.over = False
 
     def start(self, call_id: str, metadata: Mapping[str, Any], on_event: Watcher | None = None) -> str:
@@ -32,28 +33,31 @@ class Leg:
         metadata = {key.lower(): value for key, value in metadata.items()}
         call_id = str(metadata.get("call_id") or call_id)
         self.line = self._host.open(call_id, self._cut_off, on_event)
-        self.feed = self.line.feed
+        self.feed, self.feed_agent = self.line.feed, self.line.feed_agent
         self.line.claim(metadata)
         return call_id
 
     def end(self, reason: str = "hangup", detail: str | None = None) -> None:
         if self.line and not self.over:
             self.line.close(reason, detail)
-        self.over, self.feed = True, _too_late
+        self.over = True
+        self.feed = self.feed_agent = _too_late
 
     def _cut_off(self) -> None:
         self.end()
         self._on_end()
 
 
-class Channel:
-    """One channel of two that are interleaved, however the bytes are cut."""
+class Stereo:
+    """Feeds a leg from two interleaved channels, however the bytes are cut. `caller` is 0 or 1."""
 
-    def __init__(self, index: int, format: Format) -> None:
-        self._index, self._width, self._rest = index, format.width, b""
+    def __init__(self, leg: Leg, caller: int) -> None:
+        self._leg, self._caller, self._rest = leg, caller, b""
 
-    def take(self, data: bytes) -> bytes:
+    def feed(self, data: bytes, format: Format) -> None:
         data = self._rest + data
-        whole = len(data) - len(data) % (2 * self._width)
+        whole = len(data) - len(data) % (2 * format.width)
         self._rest = data[whole:]
-        return memoryview(data)[:whole].cast("H" if self._width == 2 else "B")[self._index :: 2].tobytes()
+        samples = memoryview(data)[:whole].cast("H" if format.width == 2 else "B")
+        self._leg.feed_agent(samples[1 - self._caller :: 2].tobytes(), format)
+        self._leg.feed(samples[self._caller :: 2].tobytes(), format)

@@ -48,7 +48,9 @@ class Session:
         self._inbound, self._outbound = Lane(office.tasks), Lane(office.tasks)
         self.casework = Casework(self._call, self._inbound, office.clerk, herald, office.hurry)
         self._heard: bytearray | None = None
-        self._format, self._held_bytes = PCM, 0
+        self._agent = bytearray()
+        self._format = self._agent_format = PCM
+        self._held_bytes = 0
         self._in_doubt: list[tuple[Request | BadRequest, str]] | None = None
         self._gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.ending: tuple[str, str | None] | None = None
@@ -67,6 +69,15 @@ class Session:
                 self._heard = bytearray()
             self._heard += data
 
+    def feed_agent(self, data: bytes, format: Format) -> None:
+        if not self.ending:
+            if format is not self._agent_format:
+                self.flush(time.monotonic())
+                self._agent_format = format
+            if self._heard is None:
+                self._heard = bytearray()
+            self._agent += data
+
     def flush(self, now: float) -> None:
         """Pass on the audio that has come, in one piece."""
         if self._heard is None:
@@ -74,14 +85,10 @@ class Session:
         if self._in_doubt is not None:
             self._settle_doubt()
         data, self._heard, self.last_heard = bytes(self._heard), None, now
-        if not (self._inbound.busy or self._call.waiting):
-            self._held_bytes = 0
-            self._call.feed(data, self._format)
-        elif self._held_bytes + len(data) > MAX_HELD_BYTES:
-            self.cut_off("overloaded")
-        else:
-            self._held_bytes += len(data)
-            self._inbound.then(partial(self._call.feed, data, self._format))
+        if self._agent:
+            agent, self._agent = bytes(self._agent), bytearray()
+            self._pass_on(self._call.feed_agent, agent, self._agent_format)
+        self._pass_on(self._call.feed, data, self._format)
 
     def claim(self, metadata: Mapping[str, Any]) -> None:
         if request := claim_in(metadata):
@@ -136,6 +143,16 @@ class Session:
             for name in ("speaker", "claim_id", "score", "decision", "reason", "detail", "challenge"):
                 setattr(view, name, getattr(last, name))
         return view
+
+    def _pass_on(self, feed: Callable[[bytes, Format], None], data: bytes, format: Format) -> None:
+        if not (self._inbound.busy or self._call.waiting):
+            self._held_bytes = 0
+            feed(data, format)
+        elif self._held_bytes + len(data) > MAX_HELD_BYTES:
+            self.cut_off("overloaded")
+        else:
+            self._held_bytes += len(data)
+            self._inbound.then(partial(feed, data, format))
 
     def _settle_doubt(self) -> None:
         waiting, self._in_doubt = self._in_doubt or [], None

@@ -13,6 +13,7 @@ PEER = Address("127.0.0.1", 4000)
 class NotedLine:
     id: str
     audio: bytes = b""
+    agent: bytes = b""
     formats: set = field(default_factory=set)
     speaker: str | None = None
     ended: str | None = None
@@ -21,6 +22,9 @@ class NotedLine:
     def feed(self, data, format):
         self.audio += data
         self.formats |= {(format.encoding, format.rate)} if data else set()
+
+    def feed_agent(self, data, format):
+        self.agent += data
 
     def claim(self, metadata):
         self.speaker = metadata.get("speaker") or None

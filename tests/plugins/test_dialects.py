@@ -141,3 +141,11 @@ def test_genesyss_probe_is_no_call_and_a_number_claims_only_when_asked():
     call = [opening(["external"], participant={"ani": "tel:+15550100"})]
     speakers = [NotingHost().hear(genesys.source, call, claim_number=asked).lines[0].speaker for asked in (False, True)]
     assert speakers == [None, "+15550100"]
+
+
+@pytest.mark.parametrize(("name", "source"), [("twilio", twilio), ("genesys", genesys), ("jambonz", freeswitch)])
+def test_the_agents_side_is_handed_over_apart_from_the_callers(name, source):
+    caller, agent = np.full(480, 1000), np.full(480, -3000)
+    scripts = [platforms.SCRIPTS[name]("c", *sides) for sides in ([caller, "", agent], [caller, ""], [agent, ""])]
+    both, alone, other = (NotingHost().hear(source.source, s.opening + s.packets).lines[0] for s in scripts)
+    assert (both.audio, both.agent, alone.agent) == (alone.audio, other.audio, b"")

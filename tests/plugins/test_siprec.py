@@ -99,6 +99,16 @@ def test_neither_the_agent_nor_a_stranger_is_heard():
     assert sbc.host.lines[0].ended is None
 
 
+def test_the_agents_stream_only_tells_echo_and_no_fault_in_it_ends_the_call():
+    sbc = Sbc()
+    sbc.say(b"x", 20_000, (PEER.host, 9))
+    sbc.say(b"y", 20_000, (PEER.host, 6000))
+    for number in range(21, 200):
+        sbc.ports[20_000](rtp(number, 0, b"z" * 160, kind=18), (PEER.host, 6000))
+    (line,) = sbc.host.lines
+    assert (bytes(dict.fromkeys(line.agent)), line.audio, line.ended) == (b"xy", b"", None)
+
+
 def test_the_offered_address_takes_over_from_one_that_got_in_first_as_a_new_call():
     sbc = Sbc()
     sbc.say(b"z", sender=(PEER.host, 9))

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamsv.plugin import Format, InputError
 from streamsv.plugin.dialect import Dialect, decoded
-from streamsv.plugin.leg import Channel
+from streamsv.plugin.leg import Stereo
 
 
 def _first(metadata: dict[str, Any], *names: str) -> str:
@@ -23,7 +23,7 @@ class AudioFork(Dialect):
     """Text after the start, DTMF among it, is dropped."""
 
     _format = Format()
-    _caller: Channel | None = None
+    _stereo: Stereo | None = None
 
     def text(self, data: bytes) -> None:
         if not self.leg.line:
@@ -32,7 +32,7 @@ class AudioFork(Dialect):
     def binary(self, data: bytes) -> None:
         if not self.leg.line:
             self._start({})
-        self.leg.feed(self._caller.take(data) if self._caller else data, self._format)
+        (self._stereo or self.leg).feed(data, self._format)
 
     def _start(self, sent: dict[str, Any]) -> None:
         nested = sent["metadata"] if isinstance(sent.get("metadata"), dict) else {}
@@ -40,6 +40,6 @@ class AudioFork(Dialect):
         self.leg.start(_first(metadata, "callSid", "uuid") or str(self.handshake.peer), metadata)
         self._format = Format("s16le", _rate(_first(metadata, "sampleRate", "rate") or "8000"))
         if (mix := _first(metadata, "mixType", "mix").lower()) == "stereo":
-            self._caller = Channel(0, self._format)
+            self._stereo = Stereo(self.leg, caller=0)
         elif mix not in ("", "mono"):
             raise InputError("the audio must be the caller's alone: ask for mono, not a mix")

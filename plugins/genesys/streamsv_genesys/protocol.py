@@ -8,7 +8,7 @@ import msgspec
 
 from streamsv.plugin import Format, InputError
 from streamsv.plugin.dialect import Dialect, Handshake, TokenOptions, converted, decoded
-from streamsv.plugin.leg import Channel
+from streamsv.plugin.leg import Stereo
 from streamsv_genesys import signature
 
 _PROBE = "00000000-0000-0000-0000-000000000000"
@@ -71,7 +71,7 @@ class AudioHook(Dialect):
     _seq = _client_seq = 0
     _opened = False
     _format = Format("ulaw")
-    _caller: Channel | None = None
+    _stereo: Stereo | None = None
 
     def text(self, data: bytes) -> None:
         message = decoded(data, _Message)
@@ -91,7 +91,7 @@ class AudioHook(Dialect):
 
     def binary(self, data: bytes) -> None:
         if self.leg.line or (data and not self._opened):
-            self.leg.feed(self._caller.take(data) if self._caller else data, self._format)
+            (self._stereo or self.leg).feed(data, self._format)
 
     def part(self, error: str | None) -> None:
         if self._session:
@@ -109,7 +109,7 @@ class AudioHook(Dialect):
             for n, offer in enumerate(opening.media)
             if offer.type == "audio" and offer.format in _ENCODINGS and _CALLER in offer.channels[:2]
         ]
-        n_channels, chosen = min(usable, default=(0, 0))
+        n_channels, chosen = min(usable, key=lambda found: (found[0] != 2, found), default=(0, 0))  # Two tell echo.
         if opening.conversation_id != _PROBE:
             number = {"speaker": opening.participant.ani.removeprefix("tel:")} if self.options.claim_number else {}
             self.leg.start(opening.conversation_id, number | opening.input_variables)
@@ -117,7 +117,7 @@ class AudioHook(Dialect):
                 raise InputError("no offer has the external channel as PCMU or L16")
             offer = opening.media[chosen]
             self._format = Format(_ENCODINGS[offer.format], offer.rate)
-            self._caller = Channel(offer.channels.index(_CALLER), self._format) if n_channels == 2 else None
+            self._stereo = Stereo(self.leg, offer.channels.index(_CALLER)) if n_channels == 2 else None
         self._opened = True
         self._send("opened", {"media": [parameters["media"][chosen]] if usable else []})
 

@@ -54,26 +54,41 @@ class Ports(Protocol):
 
 
 class _Media(Stream):
-    """It keeps to the first sender at the SBC's or the offer's host, but prefers the very address offered."""
+    """It keeps to the first sender at the SBC's or the offer's host, but prefers the very address offered.
+
+    The caller's stream is `heard`. The one beside it `tells_echo`, and nothing that goes wrong there ends the call.
+    """
 
     def __init__(self, recording: "Recording", offer: sdp.Offer) -> None:
         super().__init__(offer.formats())
         self._recording, self.offer = recording, offer
         self.sender: Any = None
-        self.heard = False
+        self.heard = self.tells_echo = False
         self.port = 0
 
     def take(self, data: bytes, sender: Any) -> None:
-        if not self.heard or (sender != self.sender and not self._latch(sender)):
+        if not (self.heard or self.tells_echo) or (sender != self.sender and not self._latch(sender)):
             return
         try:
             self.receive(data)
         except InputError as error:
-            self._recording.fail(error)
+            self._fail(error)
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        except InputError as error:
+            self._fail(error)
 
     def feed(self, data: bytes, format: Format) -> None:
         if self.heard:
             self._recording.leg.feed(data, format)
+        elif self.tells_echo and data:
+            self._recording.leg.feed_agent(data, format)
+
+    def _fail(self, error: InputError) -> None:
+        if self.heard:
+            self._recording.fail(error)
 
     def _latch(self, sender: Any) -> bool:
         exact, hosts = sender[:2] == self.offer.sender, (self.offer.sender.host, self._recording.peer)
@@ -82,7 +97,8 @@ class _Media(Stream):
         if self.sender is not None and self.ssrc is not None:  # what was heard so far was a stranger's
             self.flush()
             self.ssrc = None
-            self._recording.restart()
+            if self.heard:
+                self._recording.restart()
         self.sender = sender
         return True
 
@@ -122,7 +138,7 @@ class Recording:
         """Call it every ROUND_SECONDS."""
         for stream in self._streams.values():
             if not stream.spent:
-                self._flush(stream)
+                stream.flush()
             stream.spent = 0
         offers = [s.offer for s in self._streams.values() if s.heard] or [s.offer for s in self._streams.values()]
         self._held_seconds = 0 if any(offer.sending for offer in offers) else self._held_seconds + ROUND_SECONDS
@@ -146,7 +162,7 @@ class Recording:
         self._catch_up()
         self.leg.end()
         for stream in self._streams.values():
-            stream.heard = False
+            stream.heard = stream.tells_echo = False
             self._ports.close(stream.port)
         self._streams = {}
 
@@ -154,13 +170,7 @@ class Recording:
         """Packets sent before a change are heard as they were meant."""
         for stream in self._streams.values():
             self._ports.drain(stream.port)
-            self._flush(stream)
-
-    def _flush(self, stream: _Media) -> None:
-        try:
             stream.flush()
-        except InputError as error:
-            self.fail(error)
 
     def _negotiate(self, offers: list[sdp.Offer]) -> None:
         wanted = {n: offer for n, offer in enumerate(offers) if offer.formats()}
@@ -186,6 +196,9 @@ class Recording:
             log.warning("a session from %s is not heard: no one stream is known to be the caller's alone", self.peer)
             for stream in self._streams.values():
                 stream.heard = False
+        others = [stream for stream in self._streams.values() if not stream.heard]
+        for stream in self._streams.values():
+            stream.tells_echo = len(self._streams) == 2 and others == [stream]
         earlier, self._caller = self._caller, roster.caller.aor if roster.caller else self._caller
         changed = earlier not in ("", self._caller)
         number = roster.caller.number if roster.caller and options.claim_number else ""

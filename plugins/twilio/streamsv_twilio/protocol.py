@@ -91,7 +91,7 @@ def _format(name: str, rate: int | None, linear: Any) -> Format:
 
 
 class MediaStream(Dialect):
-    """Only the inbound track is heard. Other events, `dtmf` among them, are dropped."""
+    """The inbound track is the caller, and an outbound one tells echo. Other events, `dtmf` among them, are dropped."""
 
     Options = TwilioOptions
     options: TwilioOptions
@@ -106,7 +106,7 @@ class MediaStream(Dialect):
             raise bad_message(error) from None
         if (media := message.media) and message.event == "media":
             if media.track not in _INBOUND:
-                self.leg.feed(b"", self._format)
+                self.leg.feed_agent(media.payload, self._format)
             elif self._order and media.chunk is not None:
                 self._order.push(media.chunk, media.payload)
             else:
