@@ -13,7 +13,7 @@ from streamsv.cli.showcase import VOICES as DEMO_VOICES
 from streamsv.cli.showcase import recited
 from streamsv.engine.events import Decided
 from streamsv.engine.playback import play
-from streamsv.training.augment import at_level, at_speed, shaped
+from streamsv.training.signals import at_level, at_speed, shaped
 
 VOICES = ("linda", "cori", "john")
 HERTZ = np.array([0, 300, 800, 1500, 2500, 3400, 4000])

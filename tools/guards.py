@@ -18,9 +18,9 @@ from streamsv.engine.events import Decided
 from streamsv.engine.playback import listen, play
 from streamsv.features.framing import STEP_SECONDS, Framer
 from streamsv.handset.selector import same_handset
-from streamsv.training.augment import at_level
 from streamsv.training.corpus import read_voices
 from streamsv.training.lists import read_list
+from streamsv.training.signals import at_level
 from streamsv.verify.enrolment import enrol, voiceprint_of
 from streamsv.verify.evidence import Evidence
 from streamsv.verify.outcomes import Verdict
@@ -61,13 +61,13 @@ class Guards(Benchmarks):
         for name, folder in groups.items():
             for path in sorted(folder.iterdir()):
                 samples = to_int16(at_level(Recording(path).samples().astype(np.float32), -22) * 32768)
-                loud = len(Framer().spans(samples.tobytes())) * STEP_SECONDS
+                loud = len(Framer().steps(samples.tobytes())) * STEP_SECONDS
                 passed = self.hear(samples).speech_seconds
                 print(
                     f"  {name}, {path.stem}: {len(samples) / RATE:.0f} s; webrtcvad {loud:.0f} s; both {passed:.1f} s"
                 )
         speech = [recording.samples() for _, recording, _, _ in self.long_calls[::4]]
-        loud = sum(len(Framer().spans(samples.tobytes())) for samples in speech)
+        loud = sum(len(Framer().steps(samples.tobytes())) for samples in speech)
         kept = sum(self.hear(samples).steps for samples in speech)
         print(f"  field speech that webrtcvad passes and the gate keeps: {kept / loud:.1%}")
 

@@ -13,7 +13,7 @@ from piper import PiperVoice
 
 from streamsv.audio import RATE
 from streamsv.cli.showcase import DIGIT_SAMPLES
-from streamsv.training.augment import at_level, shaped
+from streamsv.training.signals import at_level, shaped
 
 ROOT = Path(__file__).resolve().parents[1]
 VOICES = {

@@ -131,6 +131,9 @@ def voices(
     bundle, promise = calibrated_on(bundle, aside, speech.telephones)
     bundle.save(out)
     if network is None:
+        from streamsv.training.networks import before_decay
+
         checkpoint.unlink()
+        before_decay(checkpoint).unlink(missing_ok=True)
     print(f"wrote model {bundle.fingerprint()} to {out}")
     print_promise(promise)

@@ -14,11 +14,11 @@ from streamsv.engine.playback import listen
 from streamsv.errors import InputError
 from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
 from streamsv.models.bundle import Bundle
-from streamsv.training.augment import Telephones, at_speed
+from streamsv.training.augment import Telephones
 from streamsv.training.corpus import read_recordings, shuffled
-from streamsv.training.examples import SPEEDS
 from streamsv.training.lists import Entry
 from streamsv.training.progress import track
+from streamsv.training.signals import at_speed
 from streamsv.training.sites import MIN_SPEAKERS, Sites, to_keep_aside
 from streamsv.training.thresholds import fit_thresholds, fit_weights
 from streamsv.training.words import Utterance, refined, train_words
@@ -31,6 +31,7 @@ from streamsv.verify.recited import MIN_SECONDS
 from streamsv.verify.scoring import Policy
 from streamsv.verify.text import DIGITS, digits_of, words_of
 
+_SPEEDS = (1, 0.9, 1.1, 0.82, 1.2)
 _SHORTEST = 4  # digits in a string; shorter recordings of one speaker are joined
 _FEWEST_SAYINGS = 5  # of each digit
 _MOST_COPIES = 5  # of a string, with the one as recorded
@@ -91,7 +92,7 @@ def utterances(
     for string in track(strings, "Features"):
         for_rarest = _MOST_COPIES * _FEWEST_SAYINGS / min(sayings[word] for word in string.words)
         for copy in range(int(min(max(n_copies, for_rarest), _MOST_COPIES) + rng.random())):
-            sound = at_speed(string.samples.astype(np.float32), rng.choice(SPEEDS))
+            sound = at_speed(string.samples.astype(np.float32), rng.choice(_SPEEDS))
             statics = front_end.statics(_on_the_line(sound, telephones, rng) if copy else to_int16(sound))
             found.append(Utterance(with_deltas(statics, speech_mean(statics)), string.words))
     return found

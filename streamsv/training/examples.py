@@ -1,53 +1,64 @@
-"""Training examples for the networks: short crops through simulated telephones, made by worker processes."""
+"""Training examples for the networks: short crops of speech through simulated telephones."""
 
-import multiprocessing
-import os
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from streamsv.audio import RATE
 from streamsv.features.framing import BLOCK, STEP, Framer, stack
+from streamsv.features.level import foreground
 from streamsv.features.normalising import levelled, no_colour, uncoloured
 from streamsv.features.spectrum import ROW, analyse
-from streamsv.training.augment import Telephones, at_speed, excerpt
+from streamsv.training.augment import Telephones
+from streamsv.training.signals import at_speed, excerpt, log_uniform
 from streamsv.training.sounds import anything_but_speech
+from streamsv.training.voice_changes import PERSONS, VoiceChange
 
-SPEEDS = (1, 0.9, 1.1, 0.82, 1.2)
-"""A voice at another speed counts as another person."""
+GROUP = 8
+"""Voices that share a line's faults. Telling them apart teaches the network that a fault is no part of a voice."""
+CROP_BLOCKS = 5
 
-_PAIRS_PER_JOB = 100
-_KEPT_PAIRS = 60_000
-_MOST_USES = 6  # of an example, on average
-
-
-def _blocks(sound: np.ndarray, telephones: Telephones, n_blocks: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Levelled rows, or none if webrtcvad passed too little."""
-    spans = Framer().steps(telephones.call(sound, rng).tobytes())[: n_blocks * BLOCK]
-    if 2 * len(spans) < n_blocks * BLOCK:
-        return []
-    return [levelled(block) for block in np.resize(analyse(stack(spans).spans), (n_blocks, BLOCK, ROW))]
+_FAULTY_SHARE = 0.42
+_WRONG_RATE_SHARE = 0.02
+_SPILL = 2400  # Samples of one voice that faults may have delayed into the next.
 
 
-def _joined(blocks: list[np.ndarray]) -> np.ndarray | None:
-    return np.concatenate(blocks) if blocks else None
+class Pair(NamedTuple):
+    crops: np.ndarray
+    """(2, n_steps, ROW)"""
+    label: int
+    """The voice's class. It is negative for one that belongs to no class, and then only tells the pairs apart."""
 
 
 class Recipe(Protocol):
-    def pair(self, rng: np.random.Generator) -> tuple[np.ndarray | None, np.ndarray | None, int]:
-        """Two crops and their label. A crop is None if webrtcvad passed too little of it."""
+    def pairs(self, rng: np.random.Generator) -> list[Pair]:
+        """Draw a few examples, which are best learnt from together."""
+
+
+def encoder_rows(pcm: np.ndarray, n_steps: int) -> np.ndarray | None:
+    """Return the rows (n_steps, ROW) that the encoder would read, repeated if need be. None if under half are there."""
+    steps = stack(Framer().steps(pcm.tobytes())[: n_steps + BLOCK // 2])
+    rows, colour, blocks = analyse(steps.spans), no_colour(), [np.empty((0, ROW), np.float32)]
+    for start in range(0, len(rows) - BLOCK // 3, BLOCK):
+        _, kept = foreground(steps.spans[start : start + BLOCK])
+        blocks.append(uncoloured(levelled(rows[start + kept]), colour))
+    read = np.concatenate(blocks)
+    return np.resize(read, (n_steps, ROW)) if 2 * len(read) >= n_steps else None
 
 
 @dataclass(frozen=True)
 class VoicePairs:
-    """One voice on two telephones."""
+    """Draws each voice twice, as on two days and two telephones."""
 
     voices: Sequence[np.ndarray]
     telephones: Telephones
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.voices) * len(PERSONS)
 
     @cached_property
     def _shares(self) -> np.ndarray:
@@ -55,81 +66,52 @@ class VoicePairs:
         weights = np.cumsum([max(len(voice) / RATE - 2, 0.01) ** 0.7 for voice in self.voices])
         return weights / weights[-1]
 
-    def blocks(self, voice: int, speed: float, n_blocks: int, rng: np.random.Generator) -> list[np.ndarray]:
-        sound = excerpt([self.voices[voice]], int(1.2 * n_blocks * BLOCK * STEP * speed), rng)
-        return _blocks(at_speed(sound.astype(np.float32), speed), self.telephones, n_blocks, rng)
+    def draw_voice(self, rng: np.random.Generator) -> int:
+        return int(np.searchsorted(self._shares, rng.random()))
 
-    def crop(self, voice: int, speed: float, n_blocks: int, rng: np.random.Generator) -> np.ndarray | None:
-        """What the encoder would read."""
-        colour = no_colour()
-        return _joined([uncoloured(block, colour) for block in self.blocks(voice, speed, n_blocks, rng)])
+    def speech(self, voice: int, person: VoiceChange, n_blocks: float, rng: np.random.Generator) -> np.ndarray:
+        """Return enough of a voice to fill `n_blocks`, as that person on a random day, before any telephone."""
+        n_samples, change = int(1.12 * n_blocks * BLOCK * STEP), person.on_another_day(rng)
+        sound = excerpt([self.voices[voice]], int(n_samples * change.pitch) + 2, rng)
+        return change.applied(sound)[:n_samples]
 
-    def draw(self, rng: np.random.Generator) -> tuple[int, int]:
-        return int(np.searchsorted(self._shares, rng.random())), int(rng.integers(len(SPEEDS)))
+    def pairs(self, rng: np.random.Generator) -> list[Pair]:
+        voices, person = [self.draw_voice(rng) for _ in range(GROUP)], int(rng.integers(len(PERSONS)))
+        labels, speed = [voice * len(PERSONS) + person for voice in voices], 1.0
+        if rng.random() < _WRONG_RATE_SHARE:
+            labels, person = [-1 - voice for voice in voices], 0
+            speed = log_uniform(1.35, 2.2, rng) ** rng.choice([1, 1, -1])
+        firsts, seconds = (self._crops(voices, PERSONS[person], speed, rng) for _ in range(2))
+        drawn = zip(firsts, seconds, labels, strict=True)
+        return [Pair(np.stack([a, b]), label) for a, b, label in drawn if a is not None and b is not None]
 
-    def pair(self, rng: np.random.Generator) -> tuple[np.ndarray | None, np.ndarray | None, int]:
-        voice, speed = self.draw(rng)
-        first, second = (self.crop(voice, SPEEDS[speed], 3, rng) for _ in range(2))
-        return first, second, voice * len(SPEEDS) + speed
+    def _crops(
+        self, voices: list[int], person: VoiceChange, speed: float, rng: np.random.Generator
+    ) -> list[np.ndarray | None]:
+        """Put each voice through a handset of its own, and then all through one line, read at `speed`."""
+        is_faulty = rng.random() < _FAULTY_SHARE
+        n_blocks = (CROP_BLOCKS + is_faulty) * speed
+        calls = [self.telephones.handset(self.speech(voice, person, n_blocks, rng), rng) for voice in voices]
+        if is_faulty:
+            spoilt = self.telephones.spoil(np.concatenate(calls), rng)
+            calls = [call[_SPILL:] for call in np.array_split(spoilt, len(calls))]
+        return [encoder_rows(self.telephones.trunk(at_speed(call, speed), rng), CROP_BLOCKS * BLOCK) for call in calls]
 
 
 @dataclass(frozen=True)
 class GatePairs:
-    """Speech, then something else."""
+    """Draws speech, and then something else."""
 
     speech: VoicePairs
 
-    def pair(self, rng: np.random.Generator) -> tuple[np.ndarray | None, np.ndarray | None, int]:
-        voice, speed = self.speech.draw(rng)
-        noises = self.speech.telephones.noises
-        other = anything_but_speech(3 * BLOCK * STEP, noises, rng)
-        spoken = self.speech.blocks(voice, SPEEDS[speed], 2, rng)
-        return _joined(spoken), _joined(_blocks(other, Telephones(noises), 2, rng)), 0
-
-
-_recipe: Recipe
-
-
-def _start_worker(recipe: Recipe) -> None:
-    global _recipe
-    _recipe = recipe
-    if hasattr(os, "nice"):
-        os.nice(10)  # the training loop comes first
-
-
-def _make_pairs(seed: np.random.SeedSequence) -> list[tuple[np.ndarray, int]]:
-    rng = np.random.default_rng(seed)
-    drawn = (_recipe.pair(rng) for _ in range(_PAIRS_PER_JOB))
-    return [(np.stack([a, b]).astype(np.float16), label) for a, b, label in drawn if a is not None and b is not None]
-
-
-class Examples:
-    """The workers' latest pairs. Making one costs as much as learning from it, so each is reused."""
-
-    def __init__(self, recipe: Recipe, n_workers: int, seed: int) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._workers = ProcessPoolExecutor(n_workers, context, _start_worker, (recipe,))
-        self._seeds, self._rng = np.random.SeedSequence(seed), np.random.default_rng(seed)
-        self._jobs = {self._workers.submit(_make_pairs, job) for job in self._seeds.spawn(2 * n_workers)}
-        self._pairs: list[tuple[np.ndarray, int]] = []
-        self.made = self.used = 0
-
-    def batch(self, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
-        """Crops (n_pairs, 2, n_steps, ROW) and labels (n_pairs,)."""
-        self.used += n_pairs
-        self._collect(timeout=0)
-        while self.used > _MOST_USES * self.made:
-            self._collect(timeout=None)
-        crops, labels = zip(*(self._pairs[i] for i in self._rng.integers(len(self._pairs), size=n_pairs)), strict=True)
-        return np.stack(crops), np.array(labels)
-
-    def close(self) -> None:
-        self._workers.shutdown(cancel_futures=True)
-
-    def _collect(self, timeout: float | None) -> None:
-        done, self._jobs = wait(self._jobs, timeout, FIRST_COMPLETED)
-        for job in done:
-            self._jobs.add(self._workers.submit(_make_pairs, self._seeds.spawn(1)[0]))
-            self._pairs += job.result()
-            self.made += len(job.result())
-        del self._pairs[:-_KEPT_PAIRS]
+    def pairs(self, rng: np.random.Generator) -> list[Pair]:
+        telephones, person = self.speech.telephones, PERSONS[rng.integers(len(PERSONS))]
+        spoken = telephones.call(self.speech.speech(self.speech.draw_voice(rng), person, 2.2, rng), rng)
+        other = Telephones(telephones.noises).call(anything_but_speech(3 * BLOCK * STEP, telephones.noises, rng), rng)
+        crops = []
+        for pcm in spoken, other:
+            if len(records := Framer().steps(pcm.tobytes())) < BLOCK:
+                return []
+            blocks = np.resize(analyse(stack(records[: 2 * BLOCK]).spans), (2, BLOCK, ROW))
+            crops.append(np.concatenate([levelled(block) for block in blocks]))
+        return [Pair(np.stack(crops), 0)]

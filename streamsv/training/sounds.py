@@ -6,7 +6,7 @@ import numpy as np
 from scipy import signal
 
 from streamsv.audio import RATE
-from streamsv.training.augment import at_level, at_speed, coloured_noise, excerpt, reverberate
+from streamsv.training.signals import at_level, at_speed, coloured_noise, excerpt, reverberate
 
 _CYCLE = np.arange(2048) / 2048
 _HARMONICS = np.sin(2 * np.pi * np.outer(np.arange(1, 41), _CYCLE)).astype(np.float32)

@@ -9,16 +9,19 @@ from scipy import linalg
 
 from streamsv.audio import RATE
 from streamsv.errors import InputError
+from streamsv.features.framing import BLOCK
 from streamsv.models.bundle import Bundle
 from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
-from streamsv.training.augment import Telephones, excerpt
+from streamsv.training.augment import Telephones
 from streamsv.training.calibration import Rehearsal, calibrate_default
 from streamsv.training.corpus import Voice, keep_aside
-from streamsv.training.examples import VoicePairs
+from streamsv.training.examples import VoicePairs, encoder_rows
 from streamsv.training.progress import track
+from streamsv.training.signals import excerpt
 from streamsv.training.sites import MIN_SPEAKERS
 from streamsv.training.thresholds import Promise
+from streamsv.training.voice_changes import VoiceChange
 from streamsv.verify.calibration import Fusion
 from streamsv.verify.cohort import unit
 from streamsv.verify.opinion import Opinion
@@ -55,7 +58,10 @@ def with_back_end(encoder: Network, speech: VoicePairs) -> tuple[Network, np.nda
     """The encoder with a back end folded into its last layer, and its cohort."""
     rng, groups = np.random.default_rng(0), []
     for voice in track(_longest(speech), "Back end"):
-        crops = [speech.crop(voice, 1, _BACK_END_BLOCKS, rng) for _ in range(4)]
+        calls = (
+            speech.telephones.call(speech.speech(voice, VoiceChange(), _BACK_END_BLOCKS, rng), rng) for _ in range(4)
+        )
+        crops = [encoder_rows(call, _BACK_END_BLOCKS * BLOCK) for call in calls]
         if len(pooled := [encoder.pool(crop, encoder.no_history()) for crop in crops if crop is not None]) == 4:
             groups.append(encoder.project(np.stack(pooled)))
     (centre, whitener, cohort), out = _back_end(groups), encoder.out.astype(float)

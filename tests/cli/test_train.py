@@ -6,7 +6,7 @@ import pytest
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen
-from streamsv.training.augment import at_speed
+from streamsv.training.signals import at_speed
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
 from tests.large import toy_network

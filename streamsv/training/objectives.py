@@ -1,0 +1,99 @@
+"""What the voice encoder and the speech gate are trained to do."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streamsv.features.framing import BLOCK, FRAMES_PER_STEP
+from streamsv.features.spectrum import N_BANDS, PITCH, ROW
+from streamsv.training.trainable import TrainableNetwork
+
+EMBEDDING = 128
+
+
+class Objective(nn.Module):
+    """A network and its loss. `progress` goes from 0 to 1 over the training."""
+
+    network: TrainableNetwork
+
+    def varied(self, crops: Tensor, progress: float) -> Tensor:
+        """Change the crops (n, n_steps, ROW) a little, so that a reused example is never quite the same."""
+        raise NotImplementedError
+
+    def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
+        """Crops 2n and 2n + 1 are a pair."""
+        raise NotImplementedError
+
+    def after_backward(self, rate: float) -> None:
+        """Update whatever the optimisers leave alone. `rate` is the share of the peak learning rate."""
+
+
+class VoiceObjective(Objective):
+    """An additive-margin softmax over all voices, and a contrastive loss among the batch's pairs."""
+
+    centres: Tensor
+    _SCALE = 25
+    _MARGIN = 0.2
+    _SHORT_STEPS = 3 * BLOCK
+    _LONG_FROM = 0.85  # From this progress on, the whole of each crop is used.
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__()
+        self.network = TrainableNetwork(
+            channels=176, dilations=(1, 2, 3), width=512, n_outputs=EMBEDDING, front=[(32, 24), (32, 12), (32, 12)]
+        )
+        self.norm = nn.BatchNorm1d(EMBEDDING, affine=False)
+        self.sharpness = nn.Parameter(torch.tensor(10.0))
+        self.register_buffer("centres", torch.zeros(n_classes, EMBEDDING))
+        self._n_crops = 0
+
+    def varied(self, crops: Tensor, progress: float) -> Tensor:
+        """Take a stretch of each, blank a few neighbouring bands, and give the rest more or less contrast."""
+        (n_crops, n_steps, _), device = crops.shape, crops.device
+        if progress < self._LONG_FROM:
+            starts = torch.randint(n_steps - self._SHORT_STEPS + 1, (n_crops, 1), device=device)
+            steps = starts + torch.arange(self._SHORT_STEPS, device=device)
+            crops = crops[torch.arange(n_crops, device=device)[:, None], steps]
+        first, width = (torch.randint(most, (n_crops, 1, 1), device=device) for most in (N_BANDS, 8))
+        kept = (torch.arange(N_BANDS, device=device) - first) % N_BANDS >= width
+        gains = kept * (1 + 0.07 * torch.randn(n_crops, 1, 1, device=device))
+        return crops * functional.pad(gains.repeat(1, 1, FRAMES_PER_STEP), (0, ROW - PITCH), value=1)
+
+    def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
+        self._n_crops = len(crops)
+        voices = functional.normalize(self.norm(self.network.project(self.network.wide(crops)).float()))
+        row, classes = torch.arange(len(crops), device=crops.device), labels.clamp(min=0)
+        logits = (self._SCALE * voices @ self.centres.requires_grad_().T).float()
+        logits[row, classes] -= self._SCALE * self._MARGIN * min(1, 3 * progress)
+        among_classes = (functional.cross_entropy(logits, classes, reduction="none") * (labels >= 0)).mean()
+        other_mates = (labels[:, None] == labels) & (row[:, None] != row ^ 1)
+        among_pairs = (self.sharpness * voices @ voices.T).masked_fill(other_mates, -1e4)
+        return among_classes + functional.cross_entropy(among_pairs, row ^ 1)
+
+    @torch.no_grad()
+    def after_backward(self, rate: float) -> None:
+        """A class is seen once in many batches, so its centre takes one long plain step each time."""
+        assert self.centres.grad is not None
+        self.centres.sub_(self.centres.grad, alpha=0.4 * max(rate, 0.15) * self._n_crops / self._SCALE)
+        self.centres.div_(self.centres.norm(dim=1, keepdim=True).clamp(min=0.05))
+        self.centres.grad = None
+
+
+class GateObjective(Objective):
+    """The log odds that a block is speech."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = TrainableNetwork(channels=48, dilations=(1, 3), width=64, n_outputs=1)
+
+    def varied(self, crops: Tensor, progress: float) -> Tensor:
+        """Put each through one more random filter."""
+        order = torch.arange(1, 17)[:, None]
+        ripples = torch.cos(torch.pi * order * (torch.arange(N_BANDS) + 0.5) / N_BANDS) * 0.5 / (1 + order / 3)
+        curves = (torch.randn(len(crops), 1, len(order)) @ ripples).repeat(1, 1, FRAMES_PER_STEP)
+        return crops + functional.pad(curves, (0, ROW - PITCH)).to(crops)
+
+    def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
+        wide = self.network.wide(crops)
+        odds = self.network.project(wide.reshape(-1, BLOCK, wide.shape[2])).view(len(crops) // 2, 2, -1)
+        return (functional.softplus(-odds[:, 0]) + functional.softplus(odds[:, 1])).mean()
