@@ -144,7 +144,7 @@ def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[Spoken]], telephones:
     for call, (caller, string) in enumerate(track(calls, "Calibrating digits")):
         if (recitation := (heard := hear(string)).recitations[0]) and heard.speech_seconds >= MIN_SECONDS:
             for scorer, claimed in sites.claims(caller):
-                leads = scorer.digit_scorer.leads(claimed.names, claimed.digits, recitation)
+                leads = scorer.digit_scorer.leads(claimed.aliases, claimed.digits, recitation)
                 sites.note(
                     call, caller, claimed, scorer.network_ratios(claimed, heard.pooled), leads, heard.speech_seconds
                 )

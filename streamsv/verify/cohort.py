@@ -1,17 +1,22 @@
 """Adaptive score normalisation: a score is set against those of the nearest other voices, the site's among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numba import njit
 
 SITE_VOICES = 256
 """The cohort takes in this many of a site's enrolled voices: the latest."""
+MOST_IDS = 4
+"""One person may be enrolled under so many ids, and is left out of their own cohort under all of them."""
 
 _NEAREST_GENERAL, _NEAREST_OF_SITE, NEAREST_BY_GMM = 50, 15, 4  # one in this many counts as near
 _HALF_TRUST = 6  # site voices that show half of how alike its callers are
 _HALF_DETAIL = 20  # and half of how near they lie to any one voice
 _SPREAD = 0.075  # of impostors' cosines, roughly; scaling by each voice's own made populations differ more
+
+Aliases = Sequence[str]
+"""The ids under which one person is enrolled."""
 
 
 @njit(cache=True, fastmath=True)
@@ -32,40 +37,40 @@ def unit(voices: np.ndarray) -> np.ndarray:
     return voices / np.sqrt((voices * voices).sum(-1, keepdims=True))
 
 
-def site_trust(n_voices: int, half: int = _HALF_TRUST) -> float:
-    """How far a site's voices count, from 0 toward 1."""
-    n_others = max(n_voices - 1, 0)
-    return n_others / (n_others + half)
-
-
 @njit(cache=True)
-def _highest(scores: np.ndarray, count: int) -> np.ndarray:
-    """In rising order."""
-    best = np.full(count, -np.inf)
-    for score in scores:
-        if not score <= best[0]:
-            n = 0
-            while n + 1 < count and not score <= best[n + 1]:
-                best[n] = best[n + 1]
-                n += 1
-            best[n] = score
-    return best
+def _highest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the highest scores in falling order, and their indices. NaN counts as the highest of all."""
+    best, indices = np.full(count, -np.inf), np.full(count, -1)
+    for index, score in enumerate(scores):
+        if not score <= best[-1]:
+            n = count - 1
+            while n and not score <= best[n - 1]:
+                best[n], indices[n] = best[n - 1], indices[n - 1]
+                n -= 1
+            best[n], indices[n] = score, index
+    return best, indices
 
 
 @njit(cache=True)
 def nearest_mean(scores: np.ndarray, places: np.ndarray, one_in: int) -> np.ndarray:
-    """For each place, the mean of the highest of the site's scores, leaving out the one there (none at -1)."""
+    """Return the mean of the highest of the site's scores, once for each row of `places`, leaving out those in it."""
     count = -(-(len(scores) - 1) // one_in)
-    best = _highest(scores, count + 1)
-    total, means = best.sum(), np.empty(len(places))
-    for n, place in enumerate(places):
-        means[n] = (total - (best[0] if place < 0 else max(scores[place], best[0]))) / count
+    best, indices = _highest(scores, min(count + places.shape[1], len(scores)))
+    means = np.empty(len(places))
+    for row in range(len(places)):
+        total, n_taken = 0.0, 0
+        for n in range(len(best)):
+            if n_taken < count and indices[n] not in places[row]:
+                total += best[n]
+                n_taken += 1
+        means[row] = total / n_taken if n_taken else np.nan
     return means
 
 
 @njit(cache=True)
-def _mean_of_nearest(general: np.ndarray, voice: np.ndarray) -> float:
-    return _highest(dots(general, voice), max(len(general) // _NEAREST_GENERAL, 1)).mean()
+def general_level(general: np.ndarray, voice: np.ndarray) -> float:
+    """Return the mean cosine of an embedding with the nearest of the model's own cohort."""
+    return _highest(dots(general, voice), max(len(general) // _NEAREST_GENERAL, 1))[0].mean()
 
 
 def normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray) -> np.ndarray:
@@ -73,24 +78,46 @@ def normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray)
     return (cosine - (levels + other_levels) / 2) / _SPREAD
 
 
+class SiteIndex:
+    """Where each of a site's voices stands in a scorer's arrays. `aliases` has those who are enrolled twice or more."""
+
+    def __init__(self, names: Iterable[str], aliases: Mapping[str, Aliases]) -> None:
+        self._places = {name: place for place, name in enumerate(names)}
+        self.own_places = self.places([aliases.get(name, [name]) for name in self._places])
+        self._n_people = float((1 / (self.own_places >= 0).sum(1)).sum())
+
+    def trust(self, half: int = _HALF_TRUST) -> float:
+        """Say how far the site's voices count, from 0 toward 1. It is a half for `half` people besides the claimed."""
+        n_others = max(round(self._n_people) - 1, 0)
+        return n_others / (n_others + half)
+
+    def places(self, people: Sequence[Aliases] | np.ndarray) -> np.ndarray:
+        """Return where each person stands, as (n_people, MOST_IDS) filled up with -1."""
+        places = np.full((len(people), MOST_IDS), -1)
+        for row, aliases in enumerate(people):
+            places[row, : len(aliases)] = [self._places.get(name, -1) for name in aliases]
+        return places
+
+
+NOBODY = np.full((1, MOST_IDS), -1)
+"""The places of one person who is not among the site's voices."""
+
+
 class Cohort:
     """Unit embeddings of training speakers, and of a site's by name. A claimed speaker is left out of their own."""
 
-    def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray], aliases: Mapping[str, Aliases]) -> None:
         self._general, self._site = general, np.array(list(site.values()), np.float32)
-        self._places = {name: place for place, name in enumerate(site)}
-        self.trust, self._detail, self._offset = site_trust(len(site)), site_trust(len(site), _HALF_DETAIL), 0.0
+        self.index = SiteIndex(site, aliases)
+        self.trust, self._detail, self._offset = self.index.trust(), self.index.trust(_HALF_DETAIL), 0.0
         if self.trust:  # what holds for the whole site shows sooner than what holds for one voice
-            gaps = [self._site_level(v, np.array([n]))[0] - self._general_level(v) for n, v in enumerate(self._site)]
-            self._offset = (self.trust - self._detail) * float(np.mean(gaps))
-
-    def places(self, names: Sequence[str] | np.ndarray) -> np.ndarray:
-        """Where each stands among the site's voices, or -1."""
-        return np.array([self._places.get(name, -1) for name in names])
+            own = zip(self._site, self.index.own_places, strict=True)
+            gaps = [self._site_level(voice, places[None])[0] - general_level(general, voice) for voice, places in own]
+            self._offset = (self.trust - self._detail) * float(np.nanmean(gaps))
 
     def levels(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """How the nearest other voices score against this one, with each of `places` left out."""
-        level = self._general_level(voice)
+        """Say how the nearest other voices score against this one, with each row of `places` left out."""
+        level = general_level(self._general, voice)
         if not self.trust:
             return np.full(len(places), level)
         return level + self._offset + self._detail * (self._site_level(voice, places) - level)
@@ -102,8 +129,24 @@ class Cohort:
     def scores(self, voices: np.ndarray, levels: np.ndarray, places: np.ndarray, caller: np.ndarray) -> np.ndarray:
         return normalised(dots(voices, caller), levels, self.levels(caller, places))
 
-    def _general_level(self, voice: np.ndarray) -> float:
-        return _mean_of_nearest(self._general, voice)
-
     def _site_level(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
         return nearest_mean(dots(self._site, voice), places, _NEAREST_OF_SITE)
+
+
+class Duplicates:
+    """Finds the site's voiceprints that are plainly of one voice: those whose normalised score reaches `least`."""
+
+    def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray], least: float) -> None:
+        self._general, self._least, self._names = general, least, list(site)
+        self._site = np.array(list(site.values()), np.float32).reshape(len(site), general.shape[1])
+        self._levels = np.array([general_level(general, voice) for voice in self._site])
+
+    def aliases(self, name: str, voice: np.ndarray) -> Aliases:
+        """Return `name`, and any other ids of this voice.
+
+        A voice that is like more of them than one person would have is like their line, and must be set against them.
+        """
+        scores = normalised(dots(self._site, voice), self._levels, np.array(general_level(self._general, voice)))
+        others = [place for place in np.argsort(-scores)[: MOST_IDS + 1].tolist() if self._names[place] != name]
+        alike = [place for place in others if scores[place] >= self._least]
+        return [name] if len(alike) >= MOST_IDS else [name, *(self._names[place] for place in alike)]

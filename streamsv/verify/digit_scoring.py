@@ -5,24 +5,26 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamsv.verify.calibration import Fusion
-from streamsv.verify.cohort import NEAREST_BY_GMM, dots, nearest_mean, site_trust
+from streamsv.verify.cohort import NEAREST_BY_GMM, Aliases, SiteIndex, dots, nearest_mean
 from streamsv.verify.digits import Digits, Recitation
 
 
 class DigitScorer:
     """`site` holds the digit statistics of each enrolled voice that has some."""
 
-    def __init__(self, digits: Digits, fusion: Fusion, site: Mapping[str, np.ndarray]) -> None:
-        self.digits, self.fusion, self.trust = digits, fusion, site_trust(len(site))
-        self._places = {name: place for place, name in enumerate(site)}
+    def __init__(
+        self, digits: Digits, fusion: Fusion, site: Mapping[str, np.ndarray], aliases: Mapping[str, Aliases]
+    ) -> None:
+        self.digits, self.fusion, self._index = digits, fusion, SiteIndex(site, aliases)
+        self.trust = self._index.trust()
         self._site = np.array([digits.speaker(statistics) for statistics in site.values()])
 
-    def leads(self, names: np.ndarray, enrolled: np.ndarray, recitation: Recitation) -> np.ndarray:
+    def leads(self, aliases: np.ndarray, enrolled: np.ndarray, recitation: Recitation) -> np.ndarray:
         """The likelihood ratio for each frame, less that of the site's nearest voices; NaN for one with no digits."""
         per_frame = recitation.statistics.ravel() / recitation.statistics[:, 0].sum()
         scores = np.array([np.nan if e is None else dots(self.digits.speaker(e)[None], per_frame)[0] for e in enrolled])
         if self.trust:
-            places = np.array([self._places.get(name, -1) for name in names])
+            places = self._index.places(aliases)
             scores -= self.trust * nearest_mean(dots(self._site, per_frame), places, NEAREST_BY_GMM)
         return scores
 

@@ -65,7 +65,7 @@ def unity(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> float:
     cut = sizes[(along[order].cumsum()[sizes - 1] ** 2 / (sizes * (len(voices) - sizes))).argmax()]
     groups = np.stack([voices[order[:cut]].sum(0), voices[order[cut:]].sum(0)])
     seconds = min(cut, len(voices) - cut) * PASSAGE * BLOCK * STEP_SECONDS
-    return float(scorer.likeness(unit(groups), seconds, scorer.cohort.places([speaker]))[0])
+    return float(scorer.likeness(unit(groups), seconds, scorer.cohort.index.places([[speaker]]))[0])
 
 
 def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from streamsv.verify.calibration import Fusion
-from streamsv.verify.cohort import Cohort, dots, unit
+from streamsv.verify.cohort import Aliases, Cohort, dots, unit
 
 SHARE = 0.75
 """Of the false-accept rate, for accepts that rest on the second opinion. Our own network keeps the rest."""
@@ -34,15 +34,17 @@ class Opinion:
 class OpinionScorer:
     """`site` holds the large network's embedding of each enrolled voice that has one."""
 
-    def __init__(self, opinion: Opinion, site: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, opinion: Opinion, site: Mapping[str, np.ndarray], aliases: Mapping[str, Aliases]) -> None:
         self.opinion = opinion
-        self.cohort = Cohort(opinion.cohort, {name: opinion.voice(embedding) for name, embedding in site.items()})
+        voices = {name: opinion.voice(embedding) for name, embedding in site.items()}
+        self.cohort = Cohort(opinion.cohort, voices, aliases)
 
-    def scores(self, names: np.ndarray, enrolled: np.ndarray, heard: np.ndarray) -> np.ndarray:
+    def scores(self, aliases: np.ndarray, enrolled: np.ndarray, heard: np.ndarray) -> np.ndarray:
         """Normalised scores of the caller's embedding against each enrolled one; NaN where that is None."""
-        scores, rows = np.full(len(names), np.nan), [row for row, e in enumerate(enrolled) if e is not None]
+        scores, rows = np.full(len(aliases), np.nan), [row for row, e in enumerate(enrolled) if e is not None]
         if rows:
-            voices, places = np.array([self.opinion.voice(e) for e in enrolled[rows]]), self.cohort.places(names[rows])
+            voices = np.array([self.opinion.voice(e) for e in enrolled[rows]])
+            places = self.cohort.index.places(aliases[rows])
             levels = self.cohort.own_levels(voices, places)
             scores[rows] = self.cohort.scores(voices, levels, places, self.opinion.voice(heard))
         return scores

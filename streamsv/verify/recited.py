@@ -32,7 +32,7 @@ class RecitedTrial(Trial):
                 self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, "no digits were heard in time"
             )
             return
-        leads = digits.leads(claimed.names, claimed.digits, recitation)
+        leads = digits.leads(claimed.aliases, claimed.digits, recitation)
         self.ratios = ratios = digits.ratios(scorer.network_ratios(claimed, self._speech()), leads, self._seconds())
         said = np.full(len(claimed), fits_its_text(recitation))  # for another voice, this only chooses the reason
         for row in np.flatnonzero(self._pending & (ratios >= 0)):

@@ -16,13 +16,15 @@ from streamsv.errors import InputError
 from streamsv.handset.compensation import Approach, Compensation, compensation_for
 from streamsv.handset.selector import Handset, same_handset
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, terms, threshold_at
-from streamsv.verify.cohort import NEAREST_BY_GMM, Cohort, dots, nearest_mean, normalised
+from streamsv.verify.cohort import NEAREST_BY_GMM, NOBODY, Cohort, Duplicates, dots, nearest_mean, normalised
 from streamsv.verify.digit_scoring import DigitScorer
 from streamsv.verify.model import Model
 from streamsv.verify.opinion import OpinionScorer
 from streamsv.verify.voiceprint import Voiceprint, seconds_of
 
 _CMS = COMPENSATIONS.index(Compensation.CMS)
+_MISTAKEN_DUPLICATES = 0.03  # The share of voiceprints for which another person's may be taken for a duplicate.
+_ENROLMENT_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Claimed:
     """Voiceprints made ready for scoring, one row each."""
 
     names: np.ndarray
+    aliases: np.ndarray
+    """Each one's name, with any other ids of the same voice."""
     voices: np.ndarray
     levels: np.ndarray
     """`Cohort.levels` of each."""
@@ -57,7 +61,7 @@ class Claimed:
     signatures: np.ndarray
     """An array of arrays."""
     places: np.ndarray
-    """Where each stands among the site's voices, or -1."""
+    """Where each stands among the site's voices, under all of those ids."""
     embeddings: np.ndarray
     """The large network's, or None where there can be no second opinion."""
     digits: np.ndarray
@@ -98,21 +102,24 @@ class Scorer:
     def __init__(self, model: Model, policy: Policy, site: Mapping[str, Voiceprint]) -> None:
         self.model, self.policy = model, policy
         usable = {name: site[name] for name in sorted(site) if site[name].extractor == model.extractor}
-        self.cohort = Cohort(model.cohort, {})
+        voices = {}
         if usable:
-            voices, self._site_plain, self._site_cms = self._prepare(list(usable.values()))
-            self.cohort = Cohort(model.cohort, dict(zip(usable, voices, strict=True)))
+            prepared, self._site_plain, self._site_cms = self._prepare(list(usable.values()))
+            voices = dict(zip(usable, prepared, strict=True))
+        self._duplicates = Duplicates(model.cohort, voices, self._duplicate_score(len(voices)))
+        self._aliases = {name: self._duplicates.aliases(name, voice) for name, voice in voices.items()}
+        self.cohort = Cohort(model.cohort, voices, self._aliases)
         self._second: OpinionScorer | None = None
         if model.opinion and policy.approach is Approach.FUSED:
             embeddings = {name: e for name in usable if (e := usable[name].embeddings.get(model.large_id)) is not None}
-            self._second = OpinionScorer(model.opinion, embeddings)
+            self._second = OpinionScorer(model.opinion, embeddings, self._aliases)
         self._site_digits = {name: d for name in usable if (d := usable[name].digits) is not None}
 
     @cached_property
     def digit_scorer(self) -> DigitScorer:
         digits = self.model.require_digits()
         assert self.model.digit_fusion
-        return DigitScorer(digits, self.model.digit_fusion, self._site_digits)
+        return DigitScorer(digits, self.model.digit_fusion, self._site_digits, self._aliases)
 
     @cached_property
     def for_watching(self) -> Self:
@@ -145,11 +152,13 @@ class Scorer:
 
     def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
         prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
-        (voices, plain, cms), places = self._prepare(prints), self.cohort.places(names)
+        voices, plain, cms = self._prepare(prints)
+        aliases = np.fromiter(map(self._duplicates.aliases, names, voices), object)
+        places = self.cohort.index.places(aliases)
         seen, signatures = np.array([p.seen for p in prints]), np.fromiter((p.signatures for p in prints), object)
         embeddings = np.fromiter((self._second and p.embeddings.get(self.model.large_id) for p in prints), object)
         levels, digits = self.cohort.own_levels(voices, places), np.fromiter((p.digits for p in prints), object)
-        return Claimed(names, voices, levels, plain, cms, seen, signatures, places, embeddings, digits)
+        return Claimed(names, aliases, voices, levels, plain, cms, seen, signatures, places, embeddings, digits)
 
     def scores(self, claimed: Claimed, pooled: np.ndarray, mixtures: np.ndarray, handset: Handset) -> Scores:
         approach = self.policy.approach
@@ -180,13 +189,13 @@ class Scorer:
 
     def stranger_ratio(self, voices: np.ndarray, seconds: float) -> float:
         """`likeness` on the scale of `ratios`, where neither voice is one of the site's."""
-        return float(self._unfused(self.likeness(voices, seconds, np.array([-1])))[0])
+        return float(self._unfused(self.likeness(voices, seconds, NOBODY))[0])
 
     def second_scores(self, claimed: Claimed, heard: np.ndarray | None) -> np.ndarray:
         """The large network's normalised scores for the caller's embedding; NaN where either side has none."""
         if self._second is None or heard is None:
             return np.full(len(claimed), np.nan)
-        return self._second.scores(claimed.names, claimed.embeddings, heard)
+        return self._second.scores(claimed.aliases, claimed.embeddings, heard)
 
     def second_ratios(self, claimed: Claimed, own: np.ndarray, heard: np.ndarray | None, seconds: float) -> np.ndarray:
         """Our `own` ratios fused with the second opinion; NaN where there is none."""
@@ -209,6 +218,13 @@ class Scorer:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
         score = normalised(voices[0] @ voices[1], *(self.cohort.levels(voice, places) for voice in voices))
         return self._calibrated(score, seconds)
+
+    def _duplicate_score(self, n_voices: int) -> float:
+        """Return the normalised score from which two of so many voiceprints count as one person's."""
+        thresholds = self.model.calibration.thresholds[APPROACHES.index(Approach.FUSED)]
+        ratio = threshold_at(thresholds, min(_MISTAKEN_DUPLICATES / max(n_voices, 1), _MISTAKEN_DUPLICATES / 10))
+        at_zero, at_one = self._unfused(self._calibrated(np.array([0.0, 1.0]), _ENROLMENT_SECONDS))
+        return float((ratio - at_zero) / (at_one - at_zero)) if at_one > at_zero else np.inf
 
     def _unfused(self, network_ratios: np.ndarray) -> np.ndarray:
         slope, _, offset = self.model.calibration.fusion[_CMS]

@@ -3,10 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamsv.engine.engine import Engine
+from streamsv.engine.playback import listen
 from streamsv.errors import InputError
 from streamsv.handset.compensation import Approach
 from streamsv.verify.cohort import Cohort, nearest_mean, unit
+from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.scoring import Policy, Scorer
+from tests.speech import crowd, speech
 
 
 @given(st.integers(2, 80), st.integers(0, 999))
@@ -15,8 +19,10 @@ def test_a_claimed_speaker_is_left_out_of_their_own_cohort(n_voices, seed):
     for place in range(n_voices):
         raised = scores.copy()
         raised[place] = 99
-        assert nearest_mean(raised, np.array([place]), 4) == pytest.approx(nearest_mean(scores, np.array([place]), 4))
-        assert np.median(np.delete(scores, place)) <= nearest_mean(scores, np.array([place]), 4) + 1e-9 < 99
+        assert nearest_mean(raised, np.array([[place, -1]]), 4) == pytest.approx(
+            nearest_mean(scores, np.array([[place, -1]]), 4)
+        )
+        assert np.median(np.delete(scores, place)) <= nearest_mean(scores, np.array([[place, -1]]), 4) + 1e-9 < 99
 
 
 def test_a_sites_own_voices_bring_down_the_scores_of_a_population_that_all_sound_alike():
@@ -25,11 +31,38 @@ def test_a_sites_own_voices_bring_down_the_scores_of_a_population_that_all_sound
     alike = unit(unit(rng.standard_normal((200, 128), np.float32)) + 0.8 * general[0])
 
     def impostors(site):
-        cohort, places = Cohort(general, dict(enumerate(site))), np.full(99, -1)
+        cohort, places = Cohort(general, dict(enumerate(site)), {}), np.full((99, 1), -1)
         return cohort.scores(alike[101:], cohort.own_levels(alike[101:], places), places, alike[100]).mean()
 
     assert impostors(alike[:0]) > 1
     assert impostors(alike[:100]) < 0
+
+
+@pytest.fixture(scope="module")
+def people(model):
+    """An enrolment and a call of each of nine voices, both as voiceprints."""
+    engine = Engine(model, Policy())
+    return {
+        name: [voiceprint_of(model, [listen(engine, [x.tobytes()])]) for x in recordings]
+        for name, *recordings in crowd([0.85, 1, 1.17])
+    }
+
+
+@pytest.mark.parametrize("claimed_is_in_the_cohort", [True, False])
+def test_a_second_id_of_one_voice_costs_it_nothing(model, engine, people, claimed_is_in_the_cohort):
+    site = {name: prints[0] for name, prints in people.items() if claimed_is_in_the_cohort or name != "linda100"}
+    heard, ratios = listen(engine, [speech("linda")[:48_000].tobytes()]), []
+    for voices in site, site | {"again": people["linda100"][1]}:
+        scorer = Scorer(model, Policy(), voices)
+        claimed = scorer.claimed({"linda100": people["linda100"][0]})
+        ratios += [*scorer.ratios(scorer.scores(claimed, heard.pooled, heard.mixtures, heard.handset))]
+    assert claimed.aliases[0] == ["linda100", "again"]
+    assert ratios[1] == pytest.approx(ratios[0], abs=0.5)
+
+
+def test_a_voice_that_is_on_many_ids_stays_in_the_cohort(model, people):
+    scorer = Scorer(model, Policy(), dict.fromkeys("abcdef", people["john100"][0]))
+    assert scorer.claimed({"a": people["john100"][0]}).aliases[0] == ["a"]
 
 
 @pytest.mark.parametrize("approach", Approach)
