@@ -46,9 +46,10 @@ _FAULTS: dict[str, tuple[Fault, float]] = {
     "transform_codec": (spectral.transform_codec, 1.5),
     "spectral_holes": (spectral.spectral_holes, 1.2),
     "contrast": (spectral.contrast, 1.2),
-    "vocoder": (spectral.vocoder, 2.5),
+    "vocoder": (spectral.vocoder, 2),
+    "lpc_vocoder": (spectral.lpc_vocoder, 3.5),
     "tandem": (transport.tandem, 1),
-    "low_rate_codec": (transport.low_rate_codec, 4),
+    "low_rate_codec": (transport.low_rate_codec, 7),
     "packet_loss": (transport.packet_loss, 3),
     "jitter": (transport.jitter, 0.8),
 }

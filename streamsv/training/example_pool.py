@@ -13,7 +13,7 @@ from torch import Tensor
 from streamsv.errors import InputError
 from streamsv.training.examples import GROUP, Pair, Recipe
 
-_PAIRS_PER_JOB = 96
+_PAIRS_PER_JOB = 12 * GROUP
 _MOST_DRAWS = 1000
 _CPU_BYTES = 3e9
 _SHARE_OF_GPU = 0.7
@@ -57,13 +57,13 @@ class ExamplePool:
     def batch(self, n_pairs: int) -> tuple[Tensor, Tensor]:
         """Draw float32 crops (2 * n_pairs, n_steps, ROW), each pair's side by side, and their labels (2 * n_pairs,).
 
-        Pairs are drawn in runs, so that those which share a line mostly stay together.
+        Pairs are drawn in whole groups.
         """
         self._n_used += n_pairs
         self._collect(timeout=0)
         while self._n_used > self._most_uses * self._n_made:
             self._collect(timeout=None)
-        starts = self._rng.integers(min(self._n_made, len(self._crops)) - GROUP + 1, size=n_pairs // GROUP)
+        starts = GROUP * self._rng.integers(min(self._n_made, len(self._crops)) // GROUP, size=n_pairs // GROUP)
         rows = torch.from_numpy((starts[:, None] + np.arange(GROUP)).ravel()).to(self._device)
         return self._crops[rows].flatten(0, 1).float(), self._labels[rows].repeat_interleave(2)
 

@@ -20,10 +20,11 @@ from streamsv.training.voice_changes import PERSONS, VoiceChange
 GROUP = 8
 """Voices that share a line's faults. Telling them apart teaches the network that a fault is no part of a voice."""
 CROP_BLOCKS = 5
+SPILL = 2400
+"""Samples of one voice that a line's faults may have delayed into the next."""
 
 _FAULTY_SHARE = 0.42
 _WRONG_RATE_SHARE = 0.02
-_SPILL = 2400  # Samples of one voice that faults may have delayed into the next.
 
 
 class Pair(NamedTuple):
@@ -76,6 +77,7 @@ class VoicePairs:
         return change.applied(sound)[:n_samples]
 
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
+        """Draw GROUP pairs or none. The first crops share one line, and the second crops another."""
         voices, person = [self.draw_voice(rng) for _ in range(GROUP)], int(rng.integers(len(PERSONS)))
         labels, speed = [voice * len(PERSONS) + person for voice in voices], 1.0
         if rng.random() < _WRONG_RATE_SHARE:
@@ -83,7 +85,8 @@ class VoicePairs:
             speed = log_uniform(1.35, 2.2, rng) ** rng.choice([1, 1, -1])
         firsts, seconds = (self._crops(voices, PERSONS[person], speed, rng) for _ in range(2))
         drawn = zip(firsts, seconds, labels, strict=True)
-        return [Pair(np.stack([a, b]), label) for a, b, label in drawn if a is not None and b is not None]
+        found = [Pair(np.stack([a, b]), label) for a, b, label in drawn if a is not None and b is not None]
+        return (2 * found)[:GROUP] if 2 * len(found) >= GROUP else []
 
     def _crops(
         self, voices: list[int], person: VoiceChange, speed: float, rng: np.random.Generator
@@ -94,7 +97,7 @@ class VoicePairs:
         calls = [self.telephones.handset(self.speech(voice, person, n_blocks, rng), rng) for voice in voices]
         if is_faulty:
             spoilt = self.telephones.spoil(np.concatenate(calls), rng)
-            calls = [call[_SPILL:] for call in np.array_split(spoilt, len(calls))]
+            calls = [call[SPILL:] for call in np.array_split(spoilt, len(calls))]
         return [encoder_rows(self.telephones.trunk(at_speed(call, speed), rng), CROP_BLOCKS * BLOCK) for call in calls]
 
 

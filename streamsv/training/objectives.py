@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from streamsv.features.framing import BLOCK, FRAMES_PER_STEP
 from streamsv.features.spectrum import N_BANDS, PITCH, ROW
+from streamsv.training.examples import GROUP
 from streamsv.training.trainable import TrainableNetwork
 
 EMBEDDING = 128
@@ -29,11 +30,17 @@ class Objective(nn.Module):
 
 
 class VoiceObjective(Objective):
-    """An additive-margin softmax over all voices, and a contrastive loss among the batch's pairs."""
+    """An additive-margin softmax over the voices, and a contrastive loss among the batch's pairs.
+
+    A third term holds down the mean cosine of the different voices on one line, since that is what lets strangers in.
+    """
 
     centres: Tensor
     _SCALE = 25
     _MARGIN = 0.2
+    _RIVALS = 48  # Other classes that are drawn for each crop. A softmax over all would cost as much as the network.
+    _LINE_WEIGHTS = (50, 200)  # At the start, and at the end.
+    _LINE_TOLERANCE = 0.03
     _SHORT_STEPS = 3 * BLOCK
     _LONG_FROM = 0.85  # From this progress on, the whole of each crop is used.
 
@@ -46,6 +53,7 @@ class VoiceObjective(Objective):
         self.sharpness = nn.Parameter(torch.tensor(10.0))
         self.register_buffer("centres", torch.zeros(n_classes, EMBEDDING))
         self._n_crops = 0
+        self._drawn = self._drawn_centres = torch.empty(0)
 
     def varied(self, crops: Tensor, progress: float) -> Tensor:
         """Take a stretch of each, blank a few neighbouring bands, and give the rest more or less contrast."""
@@ -62,21 +70,32 @@ class VoiceObjective(Objective):
     def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
         self._n_crops = len(crops)
         voices = functional.normalize(self.norm(self.network.project(self.network.wide(crops)).float()))
-        row, classes = torch.arange(len(crops), device=crops.device), labels.clamp(min=0)
-        logits = (self._SCALE * voices @ self.centres.requires_grad_().T).float()
+        row = torch.arange(len(crops), device=crops.device)
+        rivals = torch.randint(len(self.centres), (self._RIVALS * len(crops),), device=crops.device)
+        self._drawn, places = torch.cat([labels.clamp(min=0), rivals]).unique(return_inverse=True)
+        self._drawn_centres, classes = self.centres[self._drawn].requires_grad_(), places[: len(crops)]
+        logits = (self._SCALE * voices @ self._drawn_centres.T).float()
         logits[row, classes] -= self._SCALE * self._MARGIN * min(1, 3 * progress)
         among_classes = (functional.cross_entropy(logits, classes, reduction="none") * (labels >= 0)).mean()
         other_mates = (labels[:, None] == labels) & (row[:, None] != row ^ 1)
         among_pairs = (self.sharpness * voices @ voices.T).masked_fill(other_mates, -1e4)
-        return among_classes + functional.cross_entropy(among_pairs, row ^ 1)
+        first, last = self._LINE_WEIGHTS
+        on_lines = (first + progress * (last - first)) * self._line_loss(voices, labels)
+        return among_classes + functional.cross_entropy(among_pairs, row ^ 1) + on_lines
+
+    def _line_loss(self, voices: Tensor, labels: Tensor) -> Tensor:
+        lines = voices.view(-1, GROUP, 2, EMBEDDING).transpose(1, 2)
+        people = labels[::2].view(-1, 1, GROUP)
+        differ = people[..., None] != people[..., None, :]
+        means = (lines @ lines.mT * differ).sum((2, 3)) / differ.sum((2, 3)).clamp(min=1)
+        return (means - self._LINE_TOLERANCE).relu().square().mean()
 
     @torch.no_grad()
     def after_backward(self, rate: float) -> None:
         """A class is seen once in many batches, so its centre takes one long plain step each time."""
-        assert self.centres.grad is not None
-        self.centres.sub_(self.centres.grad, alpha=0.4 * max(rate, 0.15) * self._n_crops / self._SCALE)
-        self.centres.div_(self.centres.norm(dim=1, keepdim=True).clamp(min=0.05))
-        self.centres.grad = None
+        assert self._drawn_centres.grad is not None
+        moved = self._drawn_centres - 0.4 * max(rate, 0.15) * self._n_crops / self._SCALE * self._drawn_centres.grad
+        self.centres[self._drawn] = moved / moved.norm(dim=1, keepdim=True).clamp(min=0.05)
 
 
 class GateObjective(Objective):

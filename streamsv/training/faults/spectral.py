@@ -1,8 +1,9 @@
 """Faults of devices that work on short spectra: noise suppressors, transform codecs and vocoders."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
+from streamsv.audio import RATE
 from streamsv.training.signals import cepstral_smoother, coloured_noise, istft, log_uniform, mixed, stft, white_noise
 
 _TINY = np.float32(1e-4)
@@ -74,3 +75,35 @@ def vocoder(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     envelopes = (logs + errors) @ cepstral_smoother(logs.shape[1], int(rng.integers(8, 19)))
     envelopes = ndimage.uniform_filter1d(envelopes, int(rng.integers(1, 4)), axis=0)
     return istft(excitation * np.exp(envelopes), len(x))
+
+
+def lpc_vocoder(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Send only an all-pole envelope, a gain and a pitch, as the slowest speech codecs do."""
+    spectra = stft(x, 320)
+    power = np.square(np.abs(spectra)) + _TINY
+    correlations = fft.irfft(power)
+    order = rng.choice([8, 10, 10, 10, 12])
+    lags = np.arange(order)
+    matrices = correlations[:, np.abs(lags[:, None] - lags)].astype(float)
+    matrices[:, lags, lags] *= 1 + log_uniform(1e-4, 3e-3, rng)
+    predictors = np.linalg.solve(matrices, correlations[:, 1 : order + 1, None])[..., 0]
+    inverse = np.c_[np.ones(len(power)), -predictors] * rng.uniform(0.96, 1) ** np.arange(order + 1)
+    logs = -np.log(np.abs(fft.rfft(inverse.astype(np.float32), 320)) + _TINY)
+    errors = white_noise(logs.size, rng).reshape(logs.shape) @ cepstral_smoother(logs.shape[1], order)
+    envelopes = np.exp(logs + np.float32(rng.uniform(0, 0.9)) * errors)
+
+    whitened = fft.irfft(power * np.exp(-logs))
+    periods = 20 + (whitened[:, 20:140] * np.linspace(1, 0.7, 120, dtype=np.float32)).argmax(1)
+    periods = ndimage.median_filter(periods, 3)
+    is_voiced = whitened[np.arange(len(periods)), periods] > rng.uniform(0, 0.25) * whitened[:, 0]
+    phases = np.cumsum(1 / periods.repeat(160) + 1e-9)[80:][: len(x)]
+    pulses = np.diff(np.floor(phases), prepend=0).astype(np.float32) * np.float32(np.sqrt(RATE / 150))
+    pulses -= pulses.mean()
+    voicing = np.float32(1 - log_uniform(0.002, 0.4, rng)) * is_voiced.repeat(160)[80:][: len(x)]
+    excitation = stft(voicing * pulses + np.sqrt(1 - voicing**2) * white_noise(len(x), rng), 320)
+
+    out = excitation * envelopes
+    gains = np.log(power.sum(1)) / 2
+    size = np.float32(rng.uniform(0.05, 0.6))
+    gains = np.exp(np.round(gains / size) * size) / (np.linalg.norm(out, axis=1) + _TINY)
+    return istft(out * gains[:, None], len(x))
