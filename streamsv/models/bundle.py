@@ -19,6 +19,8 @@ from streamsv.errors import InputError
 FORMAT = 1
 MANIFEST = "model.json"
 SHIPPED = Path(__file__).parent / "shipped"
+EARLIER = Path(__file__).parent / "earlier"
+"""Each model that an earlier release shipped. Voiceprints that users hold as bytes have no other copy of theirs."""
 
 _FILE_NAME = re.compile(r"[a-z0-9_]+(\.[A-Za-z0-9_]+)+")
 Part = TypeVar("Part")

@@ -73,7 +73,8 @@ def _pool(
 
 
 @njit(cache=True, fastmath=True)
-def _project(pooled: np.ndarray, out: np.ndarray) -> np.ndarray:
+def moments_of(pooled: np.ndarray) -> np.ndarray:
+    """Return the means and deviations (n, 2 * width) for pooled statistics (n, 1 + 2 * width)."""
     width = pooled.shape[1] // 2
     moments = np.empty((len(pooled), 2 * width), np.float32)
     for n in range(len(pooled)):
@@ -85,7 +86,12 @@ def _project(pooled: np.ndarray, out: np.ndarray) -> np.ndarray:
             moments[n, width + i] = np.sqrt(
                 max(squares[i] * share - mean * mean, np.float32(0)) + np.float32(VARIANCE_FLOOR)
             )
-    return affine(moments, out)
+    return moments
+
+
+@njit(cache=True)
+def _project(pooled: np.ndarray, out: np.ndarray) -> np.ndarray:
+    return affine(moments_of(pooled), out)
 
 
 @dataclass(frozen=True, eq=False)

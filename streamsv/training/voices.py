@@ -17,6 +17,7 @@ from streamsv.training.augment import Telephones
 from streamsv.training.calibration import Rehearsal, calibrate_default
 from streamsv.training.corpus import Voice, keep_aside
 from streamsv.training.examples import VoicePairs, encoder_rows
+from streamsv.training.lines import HeardLines, fit_line_model, simulated_lines
 from streamsv.training.progress import track
 from streamsv.training.signals import excerpt
 from streamsv.training.sites import MIN_SPEAKERS
@@ -50,12 +51,12 @@ def _back_end(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.
     variances, axes = linalg.eigh(np.cov(np.concatenate(calls - voices[:, None]).T))
     whitener = axes / np.sqrt(variances / variances.mean() + _SHRINKAGE)
     variances, axes = linalg.eigh(np.cov((voices @ whitener).T))
-    whitener = whitener @ axes / (variances / variances.mean() + 0.05) ** 0.25
+    whitener = whitener @ axes / (variances / variances.mean() + 0.3) ** 0.25
     return centre, whitener, unit((voices - centre) @ whitener)
 
 
-def with_back_end(encoder: Network, speech: VoicePairs) -> tuple[Network, np.ndarray]:
-    """The encoder with a back end folded into its last layer, and its cohort."""
+def with_back_end(base: Bundle, encoder: Network, speech: VoicePairs, lines: HeardLines) -> Bundle:
+    """Return `base` with the encoder, a back end folded into its last layer, its cohort and its line model."""
     rng, groups = np.random.default_rng(0), []
     for voice in track(_longest(speech), "Back end"):
         calls = (
@@ -66,7 +67,10 @@ def with_back_end(encoder: Network, speech: VoicePairs) -> tuple[Network, np.nda
             groups.append(encoder.project(np.stack(pooled)))
     (centre, whitener, cohort), out = _back_end(groups), encoder.out.astype(float)
     out[-1] -= centre
-    return replace(encoder, out=(out @ whitener).astype(np.float32)), cohort.astype(np.float16)
+    encoder = replace(encoder, out=(out @ whitener).astype(np.float32))
+    return base.replacing(
+        encoder=encoder, cohort=cohort.astype(np.float16), line=fit_line_model(encoder, cohort, lines)
+    )
 
 
 def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
@@ -81,14 +85,15 @@ def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
 
 
 def simulated_calls(voices: Sequence[Voice], telephones: Telephones) -> Rehearsal:
-    """Each voice enrols with its first session, or half of its only one, and calls with the rest."""
+    """Each voice enrols with its first session, or half of its only one, and calls with the rest as on other days."""
     rng, enrolments, calls = np.random.default_rng(0), {}, []
     for voice in track(voices, "Simulating calls"):
         cut = voice.first_session if voice.first_session < len(voice.samples) else len(voice.samples) // 2
         enrolments[voice.name] = telephones.call(voice.samples[: min(cut, 25 * RATE)], rng)
         for _ in range(_CALLS):
             rest = np.roll(voice.samples[cut:], rng.integers(len(voice.samples) - cut))
-            calls.append((voice.name, telephones.call(rest[: 25 * RATE], rng)))
+            speech = VoiceChange().on_another_day(rng).applied(rest[: 25 * RATE].astype(np.float32))
+            calls.append((voice.name, telephones.call(speech, rng)))
     return Rehearsal(enrolments, calls, simulated=True)
 
 
@@ -105,8 +110,8 @@ def with_encoder(base: Bundle, speech: VoicePairs, minutes: float, checkpoint: P
     """`base` with a new encoder, still to be calibrated. Training resumes from `checkpoint` if that exists."""
     from streamsv.training.networks import train_encoder  # needs torch
 
-    encoder, cohort = with_back_end(train_encoder(speech, minutes, checkpoint), speech)
-    return base.replacing(encoder=encoder, cohort=cohort)
+    encoder = train_encoder(speech, minutes, checkpoint)
+    return with_back_end(base, encoder, speech, HeardLines.of(encoder, simulated_lines(speech)))
 
 
 def calibrated_on(bundle: Bundle, aside: Sequence[Voice], telephones: Telephones) -> tuple[Bundle, Promise]:

@@ -1,7 +1,7 @@
 """A whole model, ready to use."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from streamsv.errors import InputError
 from streamsv.handset.selector import Handsets
-from streamsv.models.bundle import SHIPPED, Bundle
+from streamsv.models.bundle import EARLIER, SHIPPED, Bundle
 from streamsv.models.gmm import Gmm
 from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
 from streamsv.verify.calibration import Calibration, Fusion
 from streamsv.verify.cohort import unit
 from streamsv.verify.digits import Digits
+from streamsv.verify.line import N_AXES, LineModel
 from streamsv.verify.opinion import Opinion
 
 
@@ -25,6 +26,16 @@ class Backgrounds:
 
     plain: Gmm
     cms: Gmm
+
+
+def _line_model(bundle: Bundle) -> LineModel | None:
+    """Return the model's own. A model that has none, but has an earlier release's encoder, gets that encoder's."""
+    if bundle.has("line"):
+        return bundle.part("line", LineModel)
+    for earlier in map(Bundle.load, sorted(EARLIER.iterdir())):
+        if earlier.has("line") and earlier.fingerprint("encoder") == bundle.fingerprint("encoder"):
+            return earlier.part("line", LineModel)
+    return None
 
 
 class Model:
@@ -37,6 +48,7 @@ class Model:
         """Models that agree on this can use each other's voiceprints, as a model and its recalibration do."""
         self.gate = bundle.part("gate", Network)
         self.encoder = bundle.part("encoder", Network)
+        self.line = _line_model(bundle)
         self.handsets = bundle.part("handsets", Handsets)
         self.backgrounds = bundle.part("backgrounds", Backgrounds)
         self.calibration = bundle.part("calibration", Calibration)
@@ -65,3 +77,13 @@ class Model:
     def embed(self, pooled: np.ndarray) -> np.ndarray:
         """Unit vectors (n, 128) for the encoder's pooled statistics (n, ...)."""
         return unit(self.encoder.project(pooled))
+
+    def line_vectors(self, pooled: np.ndarray) -> np.ndarray:
+        """Return `LineModel.vectors`, or those of an ordinary line if the model has no such part."""
+        return self.line.vectors(pooled) if self.line else np.zeros((len(pooled), N_AXES + 3), np.float32)
+
+
+@cache
+def shipped_models() -> dict[str, Model]:
+    """Return the model of this release and those of earlier ones, each by its `extractor`."""
+    return {model.extractor: model for model in map(Model.load, [*sorted(EARLIER.iterdir()), SHIPPED])}
