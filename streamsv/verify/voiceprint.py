@@ -47,6 +47,7 @@ class _Stored(msgspec.Struct):
     signatures: tuple[list[int], bytes]
     embeddings: dict[str, tuple[list[int], bytes]] = {}
     digits: tuple[list[int], bytes] | None = None
+    echo_left_out: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 def _packed(array: np.ndarray) -> tuple[list[int], bytes]:
@@ -73,6 +74,8 @@ class Voiceprint:
     """For a second opinion: each large network's, by `Model.large_id`, if one was there at enrolment."""
     digits: np.ndarray | None = None
     """The sum of `Recitation.statistics`, if any digits were enrolled."""
+    may_hold_echo: bool = False
+    """Some of it was made by release 0.2.0 or earlier, which took the agent's faint echo for the caller's speech."""
 
     @property
     def speech_seconds(self) -> float:
@@ -83,14 +86,16 @@ class Voiceprint:
         pooled, mixtures = self.pooled + other.pooled, self.mixtures + other.mixtures
         embeddings = {**self.embeddings, **{id: e + self.embeddings.get(id, 0) for id, e in other.embeddings.items()}}
         seen, digits = self.seen and other.seen, total([self.digits, other.digits])
-        return type(self)(self.extractor, seen, pooled, mixtures, signatures, embeddings, digits)
+        may_hold_echo = self.may_hold_echo or other.may_hold_echo
+        return type(self)(self.extractor, seen, pooled, mixtures, signatures, embeddings, digits, may_hold_echo)
 
     def encode(self) -> bytes:
         self._check()
         arrays = _packed(self.pooled), _packed(self.mixtures), _packed(self.signatures)
         embeddings = {id: _packed(embedding) for id, embedding in self.embeddings.items()}
         digits = None if self.digits is None else _packed(self.digits)
-        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays, embeddings, digits))
+        echo_left_out = msgspec.UNSET if self.may_hold_echo else True
+        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays, embeddings, digits, echo_left_out))
 
     @classmethod
     def decode(cls, version: int, data: bytes) -> Self:
@@ -101,7 +106,8 @@ class Voiceprint:
             arrays = _unpacked(stored.pooled), _unpacked(stored.mixtures), _unpacked(stored.signatures)
             embeddings = {id: _unpacked(embedding) for id, embedding in stored.embeddings.items()}
             digits = _unpacked(stored.digits) if stored.digits else None
-            voiceprint = cls(stored.extractor, stored.seen, *arrays, embeddings, digits)
+            may_hold_echo = stored.echo_left_out is not True
+            voiceprint = cls(stored.extractor, stored.seen, *arrays, embeddings, digits, may_hold_echo)
         except (msgspec.DecodeError, ValueError) as error:
             raise InputError(f"the voiceprint is damaged: {error}") from error
         voiceprint._check()
