@@ -33,7 +33,7 @@ def alarm(watchlists: list[Watchlist], crowd: Crowd, audio: bytes) -> bool:
 
 def accuracy(benchmarks: Benchmarks, crowd: Crowd) -> None:
     strangers = [*crowd.cohort, *islice(crowd.strangers(), len(crowd.cohort), len(crowd.cohort) + SIZES[-1])]
-    filler = crowd.model.embed(np.stack([voice.pooled for voice in strangers[len(crowd.cohort) :]]))
+    filler = [voice.pooled for voice in strangers[len(crowd.cohort) :]]
     rows = [["calls", "list", "hits %", "false alarms %", "listed calls", "other calls"]]
     for name in ("6s", "55s"):
         trials = benchmarks.lists("field", f"trials-{name}.tsv")[1]
@@ -45,8 +45,9 @@ def accuracy(benchmarks: Benchmarks, crowd: Crowd) -> None:
             for half in range(2):
                 listed = dict(list(crowd.clients.items())[half::2])
                 site = {name: voice for name, voice in crowd.clients.items() if name not in listed}
-                voices = np.vstack([crowd.model.embed(np.stack([v.pooled for v in listed.values()])), filler])[:size]
-                watchlist = Watchlist(Scorer(crowd.model, Policy(), site), [""] * size, voices, RATE / size)
+                pooled = np.stack([*(voice.pooled for voice in listed.values()), *filler][:size])
+                entries = crowd.model.embed(pooled), crowd.model.line_vectors(pooled)
+                watchlist = Watchlist(Scorer(crowd.model, Policy(), site), [""] * size, *entries, RATE / size)
                 for who, audio in calls:
                     alarms[who in listed].append(alarm([watchlist], crowd, audio))
             shares = (f"{100 * np.mean(found):.1f}" for found in alarms.values())
@@ -57,7 +58,8 @@ def accuracy(benchmarks: Benchmarks, crowd: Crowd) -> None:
 def cost(crowd: Crowd) -> None:
     """Of claimed calls that raise no alarm, and so are screened to their end."""
     scorer, voices = Scorer(crowd.model, Policy(), crowd.clients), np.resize(crowd.model.cohort, (10_000, 128))
-    watchlist = Watchlist(scorer, [""] * len(voices), voices, 1e-12)
+    lines = crowd.model.line_vectors(crowd.voices[0].pooled[None]).repeat(len(voices), 0)
+    watchlist = Watchlist(scorer, [""] * len(voices), voices, lines, 1e-12)
     for seconds in (10, 60):
         spent = [0.0, 0.0]
         for samples, voice in zip(crowd.samples(seconds), crowd.voices, strict=True):

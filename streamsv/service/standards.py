@@ -32,7 +32,7 @@ class Standards:
         self._store, self._model, self._policy, self._false_alarm_rate = store, model, policy, false_alarm_rate
         self._stored_model = lru_cache(_EARLIER_MODELS)(lambda id: Model(store.model(id)))
         self._voices: dict[tuple[str, str], Voiceprint] = {}  # by name and revision
-        self._watched: dict[Entry, tuple[Model, np.ndarray]] = {}
+        self._watched: dict[Entry, tuple[Model, np.ndarray, np.ndarray]] = {}  # With its embedding and line vector.
         self._lock, self._cohort_due = threading.Lock(), 0.0
         self.changes = Changes(-1, -1, -1)
         """As far as they have been taken in."""
@@ -69,7 +69,8 @@ class Standards:
         readers = {id: self._reader_of(id) for id in {entry.model for entry in entries if entry not in watched}}
         for entry, pooled in self._store.watchlist.voices([entry.id for entry in entries if entry not in watched]):
             model = readers.get(entry.model) or self._reader_of(entry.model)
-            watched[entry] = model, model.embed(pooled[None].copy())[0]
+            rows = pooled[None].copy()
+            watched[entry] = model, model.embed(rows)[0], model.line_vectors(rows)[0]
         self._watched = watched
 
     def _reader_of(self, model_id: str) -> Model:
@@ -80,15 +81,16 @@ class Standards:
         )
 
     def _make_watchlists(self) -> None:
-        groups: dict[Model, dict[str, np.ndarray]] = defaultdict(dict)
-        for entry, (model, voice) in self._watched.items():
-            groups[model][entry.id] = voice
+        groups: dict[Model, dict[str, tuple[np.ndarray, np.ndarray]]] = defaultdict(dict)
+        for entry, (model, voice, line) in self._watched.items():
+            groups[model][entry.id] = voice, line
         self.watchlists = [
             Watchlist(
                 self.scorer if model is self._model else self._earlier_scorer(model),
-                list(voices),
-                np.array(list(voices.values())),
+                list(entries),
+                np.array([voice for voice, _ in entries.values()]),
+                np.array([line for _, line in entries.values()]),
                 self._false_alarm_rate / len(self._watched),
             )
-            for model, voices in groups.items()
+            for model, entries in groups.items()
         ]

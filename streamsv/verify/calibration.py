@@ -1,6 +1,7 @@
 """From raw scores to log-likelihood ratios, and from a false-accept rate to a threshold on them."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from streamsv.handset.compensation import Approach, Compensation
 
 RATES = np.array([0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1])
 """The false-accept rates that have a fitted threshold. Users may ask for any rate between the ends."""
+
+_UNFITTED_SHORTFALL = 4.5
 
 COMPENSATIONS = list(Compensation)
 APPROACHES = list(Approach)
@@ -20,6 +23,11 @@ def terms(score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
     out[..., 2] = np.minimum(np.maximum(seconds, 1), 30) ** -0.5
     out[..., 0], out[..., 1] = score, score * out[..., 2]
     return out
+
+
+def normal_bound(rate: float) -> float:
+    """Return how far a true, normally distributed log-likelihood ratio errs in at most this share of trials."""
+    return NormalDist().inv_cdf(rate) ** 2 / 2
 
 
 def threshold_at(thresholds: np.ndarray, false_accept_rate: float) -> float:
@@ -60,3 +68,21 @@ class Calibration:
     """(len(APPROACHES), len(RATES)): so few impostors pass it at any look of a whole call."""
     caution: np.ndarray
     """Added to the threshold while a site has no voices of its own to compare with, and less as they come."""
+    late_thresholds: np.ndarray | None = None
+    """(len(RATES),): like `thresholds`, for a late claim. Without them, such a claim gets half of the rate."""
+    shortfall: np.ndarray | None = None
+    """How far the lowest ratios of genuine calls lie below those of a true likelihood ratio."""
+
+    @property
+    def reject_margin(self) -> float:
+        """The `shortfall`, or for a model that has none, what the first shipped one needed."""
+        return _UNFITTED_SHORTFALL if self.shortfall is None else float(self.shortfall)
+
+    def network_ratios(self, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+        """Turn the network's normalised scores into its own log-likelihood ratios."""
+        return (terms(scores, seconds) * self.network).sum(-1)
+
+    def unfused(self, network_ratios: np.ndarray) -> np.ndarray:
+        """Put the network's ratios on the fused scale, where the GMMs have no say."""
+        slope, _, offset = self.fusion[COMPENSATIONS.index(Compensation.CMS)]
+        return slope * network_ratios + offset

@@ -13,7 +13,8 @@ MOST_IDS = 4
 _NEAREST_GENERAL, _NEAREST_OF_SITE, NEAREST_BY_GMM = 50, 15, 4  # one in this many counts as near
 _HALF_TRUST = 6  # site voices that show half of how alike its callers are
 _HALF_DETAIL = 20  # and half of how near they lie to any one voice
-_SPREAD = 0.075  # of impostors' cosines, roughly; scaling by each voice's own made populations differ more
+SPREAD = 0.075
+"""Of impostors' cosines, roughly. Scaling by each voice's own made populations differ more."""
 
 Aliases = Sequence[str]
 """The ids under which one person is enrolled."""
@@ -75,7 +76,7 @@ def general_level(general: np.ndarray, voice: np.ndarray) -> float:
 
 def normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray) -> np.ndarray:
     """With `Cohort.levels` of the two voices compared."""
-    return (cosine - (levels + other_levels) / 2) / _SPREAD
+    return (cosine - (levels + other_levels) / 2) / SPREAD
 
 
 class SiteIndex:

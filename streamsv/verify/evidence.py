@@ -19,14 +19,21 @@ PASSAGE = 4
 """Blocks in a passage, the shortest stretch whose voice is judged by itself: 2.2 s."""
 ATTENTION = 37
 """Blocks that a claim or a live enrolment may take: 20 s of speech."""
+PATIENCE = 15
+"""Blocks of faint speech, 8 s, during which the caller's own louder speech is waited for."""
 
 
 class Block(NamedTuple):
     position: int
     """How many blocks of speech the call has had, with this one and any that were passed over."""
     pooled: np.ndarray
+    quality: np.ndarray
     samples: np.ndarray | None
     """Kept only where the model has a second opinion."""
+
+
+def pooled_of(blocks: Iterable[Block]) -> np.ndarray:
+    return np.add.reduce([block.pooled for block in blocks])
 
 
 def speech_of(blocks: Iterable[Block]) -> np.ndarray:
@@ -47,6 +54,8 @@ class Evidence:
     quality: np.ndarray = field(default_factory=no_quality)
     latest: deque[Block] = field(default_factory=lambda: deque(maxlen=WINDOW))
     steps: int = 0
+    is_faint: bool = False
+    """The speech is so faint that it may be the agent's echo, from a caller who has yet to speak."""
     first: list[Block] = field(default_factory=list)
     """Up to ATTENTION blocks, kept only where the model has a second opinion."""
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
@@ -61,6 +70,11 @@ class Evidence:
     @property
     def position(self) -> int:
         return self.latest[-1].position if self.latest else 0
+
+    @property
+    def may_be_echo(self) -> bool:
+        """Whether it is too early to act on faint speech."""
+        return self.is_faint and self.position < PATIENCE
 
     @property
     def speech_seconds(self) -> float:

@@ -11,6 +11,8 @@ from streamsv.verify.cohort import Aliases, Cohort, dots, unit
 
 SHARE = 0.75
 """Of the false-accept rate, for accepts that rest on the second opinion. Our own network keeps the rest."""
+MOST_PENALTY = 0.3
+"""It is not asked if a shared line takes so much off our own normalised score."""
 
 
 @dataclass(frozen=True, eq=False)

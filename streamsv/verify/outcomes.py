@@ -26,6 +26,7 @@ class Reason(StrEnum):
     REPLACED = "replaced"
     ERASED = "erased"
     WATCHLIST = "watchlist"
+    POOR_AUDIO = "poor_audio"
     THROTTLED = "throttled"
     CLIPPING = "clipping"
     DISTORTED = "distorted"

@@ -7,7 +7,6 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -15,9 +14,17 @@ import numpy as np
 from streamsv.errors import InputError
 from streamsv.handset.compensation import Approach, Compensation, compensation_for
 from streamsv.handset.selector import Handset, same_handset
-from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, terms, threshold_at
-from streamsv.verify.cohort import NEAREST_BY_GMM, NOBODY, Cohort, Duplicates, dots, nearest_mean, normalised
+from streamsv.verify.calibration import (
+    APPROACHES,
+    COMPENSATIONS,
+    RATES,
+    normal_bound,
+    terms,
+    threshold_at,
+)
+from streamsv.verify.cohort import NEAREST_BY_GMM, NOBODY, SPREAD, Cohort, Duplicates, dots, nearest_mean, normalised
 from streamsv.verify.digit_scoring import DigitScorer
+from streamsv.verify.line import is_hopeless, sharing, usual_line
 from streamsv.verify.model import Model
 from streamsv.verify.opinion import OpinionScorer
 from streamsv.verify.voiceprint import Voiceprint, seconds_of
@@ -35,8 +42,13 @@ class Policy:
     approach: Approach = Approach.FUSED
     phi: float | None = None
     """Replaces the model's threshold on the Jensen difference."""
+    false_reject_rate: float = 0.02
 
     def __post_init__(self) -> None:
+        if not 0.0001 <= self.false_reject_rate <= 0.2:
+            raise InputError(
+                f"false_reject_rate must be from 0.0001 to 0.2 (0.02 is 2 %), not {self.false_reject_rate}"
+            )
         if not RATES[0] <= self.false_accept_rate <= RATES[-1]:
             raise InputError(
                 f"false_accept_rate must be from {RATES[0]} to {RATES[-1]} (0.01 is 1 %), not {self.false_accept_rate}"
@@ -55,6 +67,9 @@ class Claimed:
     voices: np.ndarray
     levels: np.ndarray
     """`Cohort.levels` of each."""
+    lines: np.ndarray
+    """Line vectors."""
+    may_hold_echo: np.ndarray
     plain: np.ndarray
     cms: np.ndarray
     seen: np.ndarray
@@ -100,7 +115,7 @@ class Scorer:
     """A model, a policy and the site's voices. It never changes, so a claim is judged by one standard throughout."""
 
     def __init__(self, model: Model, policy: Policy, site: Mapping[str, Voiceprint]) -> None:
-        self.model, self.policy = model, policy
+        self.model, self.policy, self._calibration = model, policy, model.calibration
         usable = {name: site[name] for name in sorted(site) if site[name].extractor == model.extractor}
         voices = {}
         if usable:
@@ -109,6 +124,8 @@ class Scorer:
         self._duplicates = Duplicates(model.cohort, voices, self._duplicate_score(len(voices)))
         self._aliases = {name: self._duplicates.aliases(name, voice) for name, voice in voices.items()}
         self.cohort = Cohort(model.cohort, voices, self._aliases)
+        site_lines = model.line_vectors(np.stack([p.pooled for p in usable.values()])) if usable else None
+        self._usual_line = usual_line(site_lines, self.cohort.trust)
         self._second: OpinionScorer | None = None
         if model.opinion and policy.approach is Approach.FUSED:
             embeddings = {name: e for name in usable if (e := usable[name].embeddings.get(model.large_id)) is not None}
@@ -132,8 +149,20 @@ class Scorer:
 
     def threshold(self, share: float = 1) -> float:
         """For a share of the false-accept rate."""
-        thresholds = self.model.calibration.thresholds[APPROACHES.index(self.policy.approach)]
+        thresholds = self._calibration.thresholds[APPROACHES.index(self.policy.approach)]
         return self._cautious(thresholds, share, self.cohort)
+
+    def late_threshold(self, share: float = 1) -> float:
+        """Like `threshold`, for a late claim. It is judged on two stretches of speech, and has more looks."""
+        thresholds = self._calibration.late_thresholds
+        if thresholds is None or self.policy.approach is not Approach.FUSED:
+            return self.threshold(share / 2)
+        return max(self._cautious(thresholds, share, self.cohort), self.threshold(share))
+
+    @cached_property
+    def reject_threshold(self) -> float:
+        """The ratio under which a voice is rejected, so that `false_reject_rate` holds however long the call is."""
+        return -normal_bound(self.policy.false_reject_rate) - self._calibration.reject_margin
 
     def second_threshold(self, share: float) -> float:
         assert self._second
@@ -145,10 +174,9 @@ class Scorer:
     def stranger_threshold(self, rate: float) -> float:
         """For `stranger_ratio`, at rates too low to have been fitted.
 
-        No true log-likelihood ratio with a normal distribution lets more through at one look. Half of the rate is left
-        for there being several.
+        Half of the rate is left for there being several looks.
         """
-        return NormalDist().inv_cdf(rate / 2) ** 2 / 2 + self._caution(self.cohort)
+        return normal_bound(rate / 2) + self._caution(self.cohort)
 
     def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
         prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
@@ -158,7 +186,21 @@ class Scorer:
         seen, signatures = np.array([p.seen for p in prints]), np.fromiter((p.signatures for p in prints), object)
         embeddings = np.fromiter((self._second and p.embeddings.get(self.model.large_id) for p in prints), object)
         levels, digits = self.cohort.own_levels(voices, places), np.fromiter((p.digits for p in prints), object)
-        return Claimed(names, aliases, voices, levels, plain, cms, seen, signatures, places, embeddings, digits)
+        return Claimed(
+            names=names,
+            aliases=aliases,
+            voices=voices,
+            levels=levels,
+            lines=self.model.line_vectors(np.stack([p.pooled for p in prints])),
+            may_hold_echo=np.array([p.may_hold_echo for p in prints]),
+            plain=plain,
+            cms=cms,
+            seen=seen,
+            signatures=signatures,
+            places=places,
+            embeddings=embeddings,
+            digits=digits,
+        )
 
     def scores(self, claimed: Claimed, pooled: np.ndarray, mixtures: np.ndarray, handset: Handset) -> Scores:
         approach = self.policy.approach
@@ -173,23 +215,45 @@ class Scorer:
                 if trust := self.cohort.trust:
                     site = dots(self._site_cms if cms else self._site_plain, per_frame)
                     lead[rows] = trust * (gmm - nearest_mean(site, claimed.places, NEAREST_BY_GMM))[rows]
-        return Scores(seconds_of(pooled), self._network_score(claimed, pooled), gmm, lead, compensation)
+        shares, penalties = self.shared_line(claimed.lines, pooled)
+        lead = np.minimum(lead, (1 - shares) * lead)  # The mixtures hear a shared line far more than the network does.
+        return Scores(seconds_of(pooled), self._cohort_scores(claimed, pooled) - penalties, gmm, lead, compensation)
+
+    def shared_line(self, lines: np.ndarray, pooled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Say how far some speech shares each of these unusual lines, and what that takes off a normalised score."""
+        shares, penalties = sharing(lines, self.model.line_vectors(pooled[None])[0], self._usual_line)
+        return shares, penalties / SPREAD
+
+    def line_doubts(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+        """Say how much higher each ratio would be but for the line. A hopeless voiceprint's has no limit."""
+        _, penalties = self.shared_line(claimed.lines, pooled)
+        return np.where(is_hopeless(claimed.lines), np.inf, self._slope(seconds_of(pooled)) * penalties)
 
     def ratios(self, scores: Scores) -> np.ndarray:
         """Calibrated log-likelihood ratios."""
-        calibration = self.model.calibration
+        calibration = self._calibration
         if self.policy.approach is not Approach.FUSED:
             return (terms(scores.gmm, scores.seconds) * calibration.gmm[scores.compensation]).sum(-1)
         weights = calibration.fusion[scores.compensation].T
-        return weights[0] * self._calibrated(scores.network, scores.seconds) + weights[1] * scores.gmm_lead + weights[2]
+        return (
+            weights[0] * self._calibration.network_ratios(scores.network, scores.seconds)
+            + weights[1] * scores.gmm_lead
+            + weights[2]
+        )
 
     def late_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """On the scale of `ratios`, for a claim so late that the GMMs' sums hold speech from before its own."""
-        return self._unfused(self.network_ratios(claimed, pooled))
+        return self._calibration.unfused(self.network_ratios(claimed, pooled))
 
-    def stranger_ratio(self, voices: np.ndarray, seconds: float) -> float:
-        """`likeness` on the scale of `ratios`, where neither voice is one of the site's."""
-        return float(self._unfused(self.likeness(voices, seconds, NOBODY))[0])
+    def stranger_ratio(self, voices: np.ndarray, line: np.ndarray, pooled: np.ndarray) -> float:
+        """Return `likeness` on the scale of `ratios`, where neither voice is one of the site's.
+
+        `line` is the first voice's line vector, and `pooled` is the second's speech.
+        """
+        seconds, (_, penalties) = seconds_of(pooled), self.shared_line(line[None], pooled)
+        return float(
+            (self._calibration.unfused(self.likeness(voices, seconds, NOBODY)) - self._slope(seconds) * penalties)[0]
+        )
 
     def second_scores(self, claimed: Claimed, heard: np.ndarray | None) -> np.ndarray:
         """The large network's normalised scores for the caller's embedding; NaN where either side has none."""
@@ -204,7 +268,12 @@ class Scorer:
 
     def network_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         """By the network alone, for a stretch that is not the whole call."""
-        return self._calibrated(self._network_score(claimed, pooled), seconds_of(pooled))
+        return self._calibration.network_ratios(self.network_scores(claimed, pooled), seconds_of(pooled))
+
+    def network_scores(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+        """Return the network's normalised scores, less what a shared line may have added."""
+        _, penalties = self.shared_line(claimed.lines, pooled)
+        return self._cohort_scores(claimed, pooled) - penalties
 
     def watch_ratios(self, claimed: Claimed, earlier: np.ndarray, latest: np.ndarray) -> np.ndarray:
         """The mean of the latest speech's ratios against the voiceprint and against the call's earlier speech."""
@@ -212,35 +281,36 @@ class Scorer:
         earlier_levels, levels = (self.cohort.levels(voice, claimed.places) for voice in voices)
         to_claimed = normalised(dots(claimed.voices, voices[1]), claimed.levels, levels)
         to_earlier = normalised(voices[0] @ voices[1], earlier_levels, levels)
-        return self._calibrated((to_claimed + to_earlier) / 2, seconds_of(latest))
+        return self._calibration.network_ratios((to_claimed + to_earlier) / 2, seconds_of(latest))
 
     def likeness(self, voices: np.ndarray, seconds: float, places: np.ndarray) -> np.ndarray:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
         score = normalised(voices[0] @ voices[1], *(self.cohort.levels(voice, places) for voice in voices))
-        return self._calibrated(score, seconds)
+        return self._calibration.network_ratios(score, seconds)
 
     def _duplicate_score(self, n_voices: int) -> float:
         """Return the normalised score from which two of so many voiceprints count as one person's."""
-        thresholds = self.model.calibration.thresholds[APPROACHES.index(Approach.FUSED)]
+        thresholds = self._calibration.thresholds[APPROACHES.index(Approach.FUSED)]
         ratio = threshold_at(thresholds, min(_MISTAKEN_DUPLICATES / max(n_voices, 1), _MISTAKEN_DUPLICATES / 10))
-        at_zero, at_one = self._unfused(self._calibrated(np.array([0.0, 1.0]), _ENROLMENT_SECONDS))
-        return float((ratio - at_zero) / (at_one - at_zero)) if at_one > at_zero else np.inf
+        at_zero, slope = (
+            self._calibration.unfused(self._calibration.network_ratios(np.zeros(1), _ENROLMENT_SECONDS)),
+            self._slope(_ENROLMENT_SECONDS),
+        )
+        return float(ratio - at_zero[0]) / slope if slope > 0 else np.inf
 
-    def _unfused(self, network_ratios: np.ndarray) -> np.ndarray:
-        slope, _, offset = self.model.calibration.fusion[_CMS]
-        return slope * network_ratios + offset
+    def _slope(self, seconds: float) -> float:
+        """Return how much a ratio rises for each unit of the network's normalised score."""
+        at_zero, at_one = self._calibration.unfused(self._calibration.network_ratios(np.array([0.0, 1.0]), seconds))
+        return float(at_one - at_zero)
 
-    def _calibrated(self, score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
-        return (terms(score, seconds) * self.model.calibration.network).sum(-1)
-
-    def _network_score(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+    def _cohort_scores(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
         return self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
 
     def _cautious(self, thresholds: np.ndarray, share: float, cohort: Cohort) -> float:
         return threshold_at(thresholds, share * self.policy.false_accept_rate) + self._caution(cohort)
 
     def _caution(self, cohort: Cohort) -> float:
-        return float(self.model.calibration.caution) * (1 - cohort.trust) ** 2
+        return float(self._calibration.caution) * (1 - cohort.trust) ** 2
 
     def _prepare(self, prints: Sequence[Voiceprint]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         backgrounds = self.model.backgrounds

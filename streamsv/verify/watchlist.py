@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from streamsv.verify.evidence import ATTENTION, WINDOW, Evidence
+from streamsv.verify.evidence import ATTENTION, WINDOW, Evidence, pooled_of
 from streamsv.verify.scoring import Scorer
 from streamsv.verify.trial import MIN_SECONDS
 from streamsv.verify.voiceprint import seconds_of
@@ -47,19 +47,24 @@ def nearest(rows: np.ndarray, voice: np.ndarray) -> int:
 
 
 class Watchlist:
-    """Entries that one model can read. Only the nearest is scored, against the threshold for `rate_each`."""
+    """Entries that one model can read. Only the nearest is scored, against the threshold for `rate_each`.
 
-    def __init__(self, scorer: Scorer, names: Sequence[str], voices: np.ndarray, rate_each: float) -> None:
+    `voices` are their embeddings, and `lines` their line vectors.
+    """
+
+    def __init__(
+        self, scorer: Scorer, names: Sequence[str], voices: np.ndarray, lines: np.ndarray, rate_each: float
+    ) -> None:
         self.model, self._scorer, self._names = scorer.model, scorer, names
-        self._voices, self._coarse = voices, coarse(voices)
+        self._voices, self._coarse, self._lines = voices, coarse(voices), lines
         self._threshold = scorer.stranger_threshold(rate_each)
 
     def screen(self, evidence: Evidence) -> Hit | None:
         early = evidence.position <= ATTENTION
-        pooled = evidence.pooled if early else np.add.reduce([block.pooled for block in evidence.latest])
-        if (seconds := seconds_of(pooled)) < MIN_SECONDS:
+        pooled = evidence.pooled if early else pooled_of(evidence.latest)
+        if seconds_of(pooled) < MIN_SECONDS:
             return None
         caller = self.model.embed(pooled[None])[0]
         row = nearest(self._coarse, coarse(caller))
-        ratio = self._scorer.stranger_ratio(np.stack([self._voices[row], caller]), seconds)
+        ratio = self._scorer.stranger_ratio(np.stack([self._voices[row], caller]), self._lines[row], pooled)
         return Hit(self._names[row], ratio) if ratio >= self._threshold else None

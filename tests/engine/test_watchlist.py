@@ -19,7 +19,8 @@ def watching(model, voice):
     """Among a thousand others."""
     pooled = listen(Engine(model, Policy()), [speech(voice, "enrol").tobytes()]).pooled
     voices = np.vstack([model.cohort[:999], model.embed(pooled[None])])
-    return [Watchlist(Scorer(model, Policy(), {}), [*map(str, range(999)), voice], voices, 0.01 / 10)]
+    lines = model.line_vectors(pooled[None]).repeat(1000, 0)
+    return [Watchlist(Scorer(model, Policy(), {}), [*map(str, range(999)), voice], voices, lines, 0.01 / 10)]
 
 
 def outcomes(events):
