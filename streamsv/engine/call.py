@@ -166,7 +166,8 @@ class Call:
                 self._n_unattended = 0 if self._attentive() else self._n_unattended + 1
                 if self._n_unattended % 4 in (0, 3):
                     return block
-                self._ear.pass_over()
+                for ear in self._ears.values():
+                    ear.pass_over(block)
             elif not (self._feed.advance() or self._inbox.do_next()):
                 break
         return []
@@ -181,7 +182,7 @@ class Call:
                 self._screen(ear)
                 for claim in self._claims:
                     if claim.ear is ear:
-                        self._report(claim, claim.trial.hear(block))
+                        self._report(claim, claim.trial.hear(ear.evidence, block))
         if self._enrolling:
             self._advance_enrolment(self._enrolling)
 
@@ -207,16 +208,18 @@ class Call:
 
     def _attentive(self) -> bool:
         open_request = self._enrolling is not None or any(c.trial.undecided or c.trial.wary for c in self._claims)
-        return self._thorough or self._ear.position < ATTENTION or open_request
+        is_early = any(ear.position < ATTENTION for ear in self._ears.values())
+        return self._thorough or is_early or open_request
 
     def _ear_of(self, model: Model) -> Ear:
         if model.extractor not in self._ears:
             self._ears[model.extractor] = Ear(model, self._policy)
         return self._ears[model.extractor]
 
-    def _announce_handset(self) -> None:
+    def _announce_handset(self, now: bool = False) -> None:
         evidence = self.evidence
-        if not self._announced and (handset := evidence.handset) and evidence.handset_name:
+        is_due = not self._announced and (now or not evidence.may_be_echo)
+        if is_due and (handset := evidence.handset) and evidence.handset_name:
             self._announced, compensation = True, compensation_for(self._policy.approach, handset)
             self.events.append(
                 HandsetDecided(
@@ -249,6 +252,7 @@ class Call:
         prompt: bool,
     ) -> None:
         ear = self._ear_of(scorer.model)
+        ear.catch_up()
         trial = (RecitedTrial if text else Trial)(scorer, claimed, ear.evidence, attempt)
         self._claims.append(claim := _Claim(tickets, trial, scorer.model, ear, progress))
         if self.hit:
@@ -264,7 +268,7 @@ class Call:
         self._screen_now()
         if trial.undecided:
             claim.ear.conclude()
-            self._announce_handset()
+            self._announce_handset(now=True)
             self._report(claim, trial.judge(recitation))
 
     def _withdraw_claims(self, revoke: bool, instead: Decision, reason: Reason, detail: str | None = None) -> None:
@@ -342,8 +346,9 @@ class Call:
 
     def _finish(self) -> None:
         for ear in self._ears.values():
+            ear.catch_up()
             ear.conclude()
-        self._announce_handset()
+        self._announce_handset(now=True)
         self._screen_now()
         for claim in self._claims:
             self._report(claim, claim.trial.finish())

@@ -1,13 +1,16 @@
 """One model listening to one call: the speech gate, the handset decision, and the sums that scoring needs."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from streamsv.features.cepstra import Cepstra
-from streamsv.features.framing import BLOCK, Steps
+from streamsv.features.framing import BLOCK, Steps, stack
+from streamsv.features.level import CallerLevel, Loudness, foreground
 from streamsv.features.normalising import levelled, no_colour, uncoloured
 from streamsv.features.quality import measure
+from streamsv.features.spectrum import analyse
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
 from streamsv.handset.selector import Handset, Selector
 from streamsv.models.network import Network
@@ -22,61 +25,89 @@ _DOUBT = 3  # log odds against speech: losing a block costs little, and music in
 class Gate:
     """webrtcvad passes any loud sound. A small network then judges each block, leaning on its view of the last few."""
 
-    __slots__ = ("_belief", "_history", "_network", "open")
+    __slots__ = ("_belief", "_history", "_network")
 
     def __init__(self, network: Network) -> None:
         self._network, self._history = network, network.no_history()
-        self._belief, self.open = 0.0, False
+        self._belief = 0.0
 
     def passes(self, level: np.ndarray) -> bool:
         """For a block's levelled rows."""
         odds = float(self._network.project(self._network.pool(level, self._history)[None])[0, 0]) - _DOUBT
-        self.open = odds + self._belief > 0
+        is_speech = odds + self._belief > 0
         self._belief = min(max(self._belief + odds / 2, -12), 5)
-        return self.open
+        return is_speech
 
 
 class Ear:
+    """It hears only the caller. If far louder speech shows that all before was echo, it starts again."""
+
+    _screened: int
+    _screening_due: int
+
     def __init__(self, model: Model, policy: Policy) -> None:
         self.model, self._approach = model, policy.approach
-        self.gate, self._history = Gate(model.gate), model.encoder.no_history()
-        self._colour = no_colour()
-        self._cepstra, self._cms = Cepstra(), RunningCms(model.backgrounds.cms)
+        self.gate, self._caller_level = Gate(model.gate), CallerLevel()
         self.phi = float(model.handsets.phi) if policy.phi is None else policy.phi
-        self._selector: Selector | None = Selector(model.handsets, self.phi)
-        mixtures = np.stack([model.backgrounds.plain.no_statistics(), model.backgrounds.cms.no_statistics()])
-        self.evidence = Evidence(np.zeros(len(model.encoder.out), np.float32), mixtures)
-        self.position = 0
-        """Blocks of speech so far."""
-        self._n_attended = self._screened = 0
-        self._screening_due = next_screening(0)
+        self.n_heard = 0
+        """Blocks that were taken for the caller's, with those from before any new start."""
+        self._is_speaking = False
+        self._start()
 
     def hear(self, steps: Steps, rows: np.ndarray, attentive: bool) -> Block | None:
-        """Take a block if it is speech."""
-        level = levelled(rows)
-        return self.take(steps, rows, level, attentive) if self.gate.passes(level) else None
+        """Take a block if it is the caller's speech. `evidence` is a new object after a new start."""
+        level, self._is_speaking = levelled(rows), False
+        if not self.gate.passes(level):
+            return None
+        decibels, kept = foreground(steps.spans)
+        loudness = self._caller_level.judge(decibels)
+        if loudness is Loudness.FAINTER:
+            return None
+        if loudness is Loudness.NEW_CALLER:
+            recitations = self.evidence.recitations
+            self._start()
+            self.evidence.recitations = recitations
+        self.evidence.is_faint, self._is_speaking = self._caller_level.is_faint, True
+        if len(kept) < len(rows):
+            steps, rows = steps.take(kept), rows[kept]
+            level = levelled(rows)
+        return self.take(steps, rows, level, attentive)
 
     def take(self, steps: Steps, rows: np.ndarray, level: np.ndarray, attentive: bool) -> Block:
         """Without attention only the encoder runs."""
-        evidence = self.evidence
         self.position += 1
-        pooled = self.model.encoder.pool(uncoloured(level, self._colour), self._history)
-        block = Block(self.position, pooled, steps.samples if self.model.opinion else None)
-        evidence.latest.append(block)
-        evidence.steps += len(rows)
-        if attentive:
-            self._attend(block, steps, rows)
+        self.n_heard += 1
+        block = self._encode(self.position, steps, rows, level)
+        self.evidence.latest.append(block)
+        self.evidence.steps += len(rows)
+        if attentive or self.position == 1:
+            self._attend(block, rows)
         return block
 
-    def pass_over(self) -> None:
-        """Let a block go unheard, taking it for speech if the last was."""
-        if self.gate.open:
+    def pass_over(self, records: list[bytes]) -> None:
+        """Let a block go unheard for now, taking it for the caller's speech if the last was."""
+        if self._is_speaking:
             self.position += 1
             self.evidence.steps += BLOCK
+            self._passed_over.append((self.position, records))
+
+    def catch_up(self) -> None:
+        """Hear those of the latest PASSAGE blocks that were passed over, so that the latest speech is whole."""
+        blocks = list(self.evidence.latest)
+        for position, records in self._passed_over:
+            if position > self.position - PASSAGE:
+                steps = stack(records)
+                rows, (decibels, kept) = analyse(steps.spans), foreground(steps.spans)
+                if self.gate.passes(levelled(rows)) and not self._caller_level.is_far_above(decibels):
+                    blocks.append(self._encode(position, steps.take(kept), rows[kept], levelled(rows[kept])))
+        self._passed_over.clear()
+        self.evidence.latest.clear()
+        self.evidence.latest.extend(sorted(blocks, key=lambda block: block.position))
 
     def screen(self, watchlists: Sequence[Watchlist], now: bool) -> Hit | None:
         """After fixed amounts of speech, or `now` if there has been any since the last time."""
-        if self.position == self._screened or not (now or self.position >= self._screening_due):
+        is_due = self.position >= self._screening_due and not self.evidence.may_be_echo
+        if self.position == self._screened or not (now or is_due):
             return None
         self._screened, self._screening_due = self.position, next_screening(self.position)
         ours = (watchlist for watchlist in watchlists if watchlist.model.extractor == self.model.extractor)
@@ -91,10 +122,28 @@ class Ear:
         if self._selector and len(self._selector.frames):
             self._adopt(self._selector, self._selector.decide())
 
-    def _attend(self, block: Block, steps: Steps, rows: np.ndarray) -> None:
+    def _start(self) -> None:
+        model, backgrounds = self.model, self.model.backgrounds
+        self._history, self._colour = model.encoder.no_history(), no_colour()
+        self._cepstra, self._cms = Cepstra(), RunningCms(backgrounds.cms)
+        self._selector: Selector | None = Selector(model.handsets, self.phi)
+        mixtures = np.stack([backgrounds.plain.no_statistics(), backgrounds.cms.no_statistics()])
+        self.evidence = Evidence(np.zeros(len(model.encoder.out), np.float32), mixtures)
+        self.position = 0
+        """Blocks of the caller's speech so far."""
+        self._passed_over: deque[tuple[int, list[bytes]]] = deque(maxlen=PASSAGE // 2)
+        self._n_attended = self._screened = 0
+        self._screening_due = next_screening(0)
+
+    def _encode(self, position: int, steps: Steps, rows: np.ndarray, level: np.ndarray) -> Block:
+        pooled = self.model.encoder.pool(uncoloured(level, self._colour), self._history)
+        quality = measure(steps.spans, steps.n_lost, rows)
+        return Block(position, pooled, quality, steps.samples if self.model.opinion else None)
+
+    def _attend(self, block: Block, rows: np.ndarray) -> None:
         evidence, frames = self.evidence, self._cepstra.advance(rows)
         evidence.pooled += block.pooled
-        measure(steps.spans, rows, evidence.quality)
+        evidence.quality += block.quality
         self._n_attended += 1
         if self.model.opinion and self._n_attended <= ATTENTION:
             evidence.first.append(block)

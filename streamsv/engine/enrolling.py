@@ -36,7 +36,8 @@ class Enrolling:
         """From 0 to 1."""
         if self.draw:
             return min(1 - len(self._missing()) / len(DIGITS), heard[0].speech_seconds / PROMPTED_SECONDS)
-        speech = min(float(evidence.pooled[0]) for evidence in heard) / (ATTENTION * BLOCK)
+        n_wanted = ATTENTION * BLOCK * (2 if heard[0].is_faint else 1)  # The caller may have yet to speak.
+        speech = min(float(evidence.pooled[0]) for evidence in heard) / n_wanted
         return min(speech, 0.99) if self.text and not self.recitations else speech
 
     def percent(self, heard: list[Evidence]) -> int:

@@ -25,7 +25,7 @@ class _Reciting:
     owner: Any
     recital: Recital
     ear: Ear
-    position: int
+    n_heard: int
     then: Callable[[Recitation | None], None]
 
 
@@ -69,7 +69,7 @@ class Feed:
     def recite(self, owner: Any, recital: Recital, ear: Ear, then: Callable[[Recitation | None], None]) -> None:
         """Speech that has yet to fill a block is dropped, so that none from before counts toward the recital."""
         self._steps.clear()
-        self._reciting.append(_Reciting(owner, recital, ear, ear.position, then))
+        self._reciting.append(_Reciting(owner, recital, ear, ear.n_heard, then))
 
     def stop_reciting(self, owner: Any) -> None:
         """End the owner's recital, if it has one, on what was said so far."""
@@ -94,7 +94,7 @@ class Feed:
             del self._waiting[:size]
             self._steps += self._framer.steps(piece)
             samples = np.frombuffer(piece, np.int16)
-            self._end([r for r in self._reciting if r.recital.hear(samples, r.ear.position > r.position)])
+            self._end([r for r in self._reciting if r.recital.hear(samples, r.ear.n_heard > r.n_heard)])
         elif self.closed and self._reciting:
             self._end(self._reciting)
         else:

@@ -14,6 +14,7 @@ from streamsv.engine.events import Decided, Ended, Event, OpinionWanted
 from streamsv.engine.recital import Recital
 from streamsv.errors import InputError
 from streamsv.features.framing import BLOCK, STEP, Framer, stack
+from streamsv.features.level import foreground
 from streamsv.features.normalising import levelled
 from streamsv.features.spectrum import analyse
 from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol, voiceprint_of
@@ -140,6 +141,7 @@ def warm_up(model: Model) -> None:
     steps = stack(Framer().steps(echo.clean(noise))[:BLOCK])
     ear = Ear(model, Policy())
     ear.gate.passes(level := levelled(rows := analyse(steps.spans)))
+    foreground(steps.spans)
     ear.take(steps, rows, level, attentive=True)
     ear.conclude()
     nearest(coarse(model.cohort), coarse(model.cohort[0]))

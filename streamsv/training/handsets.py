@@ -12,6 +12,7 @@ from streamsv.engine.ear import Gate
 from streamsv.errors import InputError
 from streamsv.features.cepstra import N_FEATURES, Cepstra
 from streamsv.features.framing import BLOCK, HOP, Framer, stack
+from streamsv.features.level import foreground
 from streamsv.features.normalising import levelled
 from streamsv.features.spectrum import analyse
 from streamsv.handset.compensation import mean_offset
@@ -47,9 +48,12 @@ class Heard:
 def speech_frames(gate_network: Network, samples: np.ndarray) -> np.ndarray:
     """The cepstra that a call of these samples would give the mixtures."""
     gate, cepstra = Gate(gate_network), Cepstra()
-    rows = analyse(stack(Framer().steps(samples.tobytes())).spans)
-    blocks = (rows[start : start + BLOCK] for start in range(0, len(rows) - BLOCK + 1, BLOCK))
-    passed = [cepstra.advance(block) for block in blocks if gate.passes(levelled(block))]
+    spans = stack(Framer().steps(samples.tobytes())).spans
+    rows, passed = analyse(spans), []
+    for start in range(0, len(rows) - BLOCK + 1, BLOCK):
+        if gate.passes(levelled(rows[start : start + BLOCK])):
+            _, kept = foreground(spans[start : start + BLOCK])
+            passed.append(cepstra.advance(rows[start + kept]))
     return np.concatenate([np.empty((0, N_FEATURES), np.float32), *passed])
 
 

@@ -8,10 +8,11 @@ from functools import reduce
 import numpy as np
 
 from streamsv.features.framing import BLOCK, STEP_SECONDS
-from streamsv.features.quality import clipping, distortion
+from streamsv.features.quality import clipping, no_treble, wrong_law
 from streamsv.verify.cohort import unit
 from streamsv.verify.digits import fits_its_text
 from streamsv.verify.evidence import PASSAGE, Evidence
+from streamsv.verify.line import line_fault
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Scorer
@@ -77,9 +78,15 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
         detail = f"too little speech: {seconds:.1f} s, and enrolment needs {MIN_SECONDS:g} s (20 s is better)"
         return Enrolment(replace(verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
     quality = np.add.reduce([evidence.quality for evidence in heard])
-    for reason, fault in ((Reason.CLIPPING, clipping(quality)), (Reason.DISTORTED, distortion(quality))):
-        if fault:
-            return Enrolment(replace(verdict, decision=Decision.ERROR, reason=reason, detail=fault))
+    fault = line_fault(scorer.model.line_vectors(voiceprint.pooled[None])[0], quality)
+    refusals = {
+        Reason.CLIPPING: clipping(quality),
+        Reason.DISTORTED: wrong_law(quality),
+        Reason.POOR_AUDIO: fault.detail if fault and fault.is_fatal else no_treble(quality),
+    }
+    for reason, cause in refusals.items():
+        if cause:
+            return Enrolment(replace(verdict, decision=Decision.ERROR, reason=reason, detail=cause))
     if not all(fits_its_text(recitation) for evidence in heard for recitation in evidence.recitations):
         detail = "the speech does not seem to be the digits of its text, and those alone"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.WRONG_DIGITS, detail=detail))
@@ -105,7 +112,7 @@ def add_to(known: Known, speaker: str, new: Enrolment, heard: Sequence[Evidence]
     if not np.min(ratios) >= scorer.threshold():
         decision, reason = (
             (Decision.REJECT, Reason.VOICE_MISMATCH)
-            if np.min(ratios) < 0
+            if np.min(ratios) < scorer.reject_threshold
             else (Decision.INCONCLUSIVE, Reason.UNCERTAIN)
         )
         detail = "the speech did not verify against the stored voiceprint, which is unchanged"

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamsv.verify.digits import Recitation, fits_its_text
 from streamsv.verify.evidence import Evidence
+from streamsv.verify.line import line_fault
 from streamsv.verify.outcomes import Decision, Reason
 from streamsv.verify.scoring import Claimed, Scorer
 from streamsv.verify.trial import Trial, Verdicts
@@ -16,8 +17,7 @@ class RecitedTrial(Trial):
 
     def __init__(self, scorer: Scorer, claimed: Claimed, evidence: Evidence, attempt: int = 0) -> None:
         super().__init__(scorer, claimed, evidence, attempt)
-        self._window.clear()
-        self._late, self._final = False, True
+        self._begin(evidence, [])
 
     def start(self) -> Verdicts:
         lacking = np.array([digits is None for digits in self._claimed.digits])
@@ -32,14 +32,27 @@ class RecitedTrial(Trial):
                 self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, "no digits were heard in time"
             )
             return
+        self._final, self._fault = True, line_fault(scorer.model.line_vectors(self._speech()[None])[0], self._quality)
         leads = digits.leads(claimed.aliases, claimed.digits, recitation)
+        shares, _ = scorer.shared_line(claimed.lines, self._speech())
+        leads = np.minimum(leads, (1 - shares) * leads)
         self.ratios = ratios = digits.ratios(scorer.network_ratios(claimed, self._speech()), leads, self._seconds())
         said = np.full(len(claimed), fits_its_text(recitation))  # for another voice, this only chooses the reason
         for row in np.flatnonzero(self._pending & (ratios >= 0)):
             said[row] = digits.digits.was_said(recitation, claimed.digits[row])
-        yield from self._settle(self._pending & ~said, Decision.REJECT, Reason.WRONG_DIGITS, ratios)
-        yield from self._accept(ratios >= max(scorer.digit_threshold(self._share), 0), ratios)
+        if not self._fault:
+            yield from self._settle(self._pending & ~said, Decision.REJECT, Reason.WRONG_DIGITS, ratios)
+        yield from self._accept(said & (ratios >= self._thresholds()), ratios, self._speech())
         yield from self._refuse(ratios)
+
+    def _ends_alike(self, speech: np.ndarray) -> np.ndarray:
+        """A few digits are too unlike a few others to tell, and the digits' own score covers all of them."""
+        return np.ones_like(self._pending)
+
+    def _thresholds(self) -> np.ndarray:
+        if not self.undecided:
+            return np.zeros(len(self._claimed))
+        return np.full(len(self._claimed), max(self._scorer.digit_threshold(self._share_of_rate()), 0))
 
     def _look(self, final: bool) -> Verdicts:
         return iter(())

@@ -1,25 +1,35 @@
 """The decision rule: looks at the score after fixed amounts of speech, then a watch for another voice."""
 
 import math
-from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
-from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Block, Evidence, speech_of
-from streamsv.verify.opinion import SHARE
+from streamsv.features.quality import no_quality
+from streamsv.verify.evidence import ATTENTION, WINDOW, Block, Evidence, pooled_of, speech_of
+from streamsv.verify.line import LineFault, line_fault
+from streamsv.verify.opinion import MOST_PENALTY, SHARE
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Claimed, Scorer
+from streamsv.verify.speaker_change import REVOKE_BELOW, WARY_BELOW, SpeakerChange
 from streamsv.verify.voiceprint import seconds_of
 
 LOOKS = (3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 26, 31, ATTENTION)
 """Counts of blocks. A threshold is fitted to the highest score at any of them, so the promise covers them all."""
+LATE_LOOKS = (0, 1, 2, *LOOKS)
+"""Counts of blocks since a late claim, which is one made when there was speech enough for a look already."""
 OPINION_LOOK = 8
 """A second opinion is asked here and at the last look, about claims that are still undecided."""
 MIN_SECONDS = 1.5
-REJECT_EARLY_BELOW = -6.0
-REVOKE_BELOW = -2.0
-WARY_BELOW = 1.5
+FURTHER_TRY = 0.25
+"""The share of the false-accept rate that a further try gets. Speech that may be echo, or is spoilt, is one too."""
+
+_EARLY_MARGIN = 2.0  # Before the last look, a reject needs a ratio so much lower.
+_HANDOVER_BLOCKS = 8  # A claim made during speech is not rejected before so many more, as the telephone may be moving.
+_LATEST_BLOCKS = 3  # An accept on twice so many or more needs these to be the same voice.
+_LATEST_LEAST = 0.0
+_NOTABLE_DOUBT = 1.0  # A claim that would have passed but for so much taken off for its line is `poor_audio`.
+_SHARED_LINE = "the enrolment was made on a faulty line, on which voices cannot be told apart"
 
 Verdicts = Iterator[tuple[int, Verdict]]
 """Each with the row of the claim that it is about."""
@@ -28,30 +38,24 @@ Verdicts = Iterator[tuple[int, Verdict]]
 class Trial:
     """Claims made at one moment of a call, through to their decisions and any revocation.
 
-    Its speech starts at most a WINDOW before that moment. Every comparison is written so that NaN fails closed.
+    A claim is judged on the latest WINDOW of speech before it, and on all since. A late claim is also judged on the
+    speech since it alone, in case the telephone changed hands. Every comparison is written so that NaN fails closed.
     """
 
+    _embedding: np.ndarray | None
+
     def __init__(self, scorer: Scorer, claimed: Claimed, evidence: Evidence, attempt: int = 0) -> None:
-        self._scorer, self._claimed, self._evidence = scorer, claimed, evidence
-        self._share = 0.25**attempt  # of the false-accept rate: trying again must not add much to it
-        self._advised = np.array([embedding is not None for embedding in claimed.embeddings])
-        self._thresholds = np.where(self._advised, *(scorer.threshold(self._share * s) for s in (1 - SHARE, 1)))
-        self._embedding: np.ndarray | None = None
-        self._asked = self._final = self._watching = False
-        self._window = deque(evidence.latest)
-        self._earlier = np.zeros_like(evidence.pooled)  # the first of what has left the window
-        self._n_blocks, self._n_earlier = len(self._window), 0
-        self._late = evidence.position > PASSAGE
-        self._whole_call = evidence.position <= WINDOW
-        self._next_watch = 0
+        self._scorer, self._claimed = scorer, claimed
+        self._share = FURTHER_TRY**attempt
+        self._has_embedding = np.array([embedding is not None for embedding in claimed.embeddings])
+        self._advised = self._has_embedding
         self._pending, self._accepted = np.ones(len(claimed), bool), np.zeros(len(claimed), bool)
         self.undecided = True
         self.wary = False
         """The watch is in doubt, and wants to hear every block."""
-        self.ratios: np.ndarray | None = None
-        """From the latest look."""
         self.question: np.ndarray | None = None
         """Speech to be embedded by the large network. `advise` must follow before anything else is heard."""
+        self._begin(evidence, list(evidence.latest))
 
     @property
     def over(self) -> bool:
@@ -59,31 +63,32 @@ class Trial:
 
     def standing(self) -> tuple[float | None, float]:
         """The first claim's latest score, and what it must reach."""
-        return None if self.ratios is None else float(self.ratios[0]), float(self._thresholds[0])
+        return None if self.ratios is None else float(self.ratios[0]), float(self._thresholds()[0])
 
     def start(self) -> Verdicts:
         """A claim that comes late is looked at at once."""
-        if self._n_blocks >= LOOKS[0]:
+        if self._is_late:
             yield from self._look(final=False)
 
-    def hear(self, block: Block) -> Verdicts:
-        self._window.append(block)
-        self._n_blocks += 1
-        while self._window[0].position <= block.position - WINDOW:
-            leaving = self._window.popleft()
-            if self._n_earlier < ATTENTION:
-                self._earlier += leaving.pooled
-                self._n_earlier += 1
-        if not (self.undecided or self._watching):
-            self._scorer, self._claimed, self._watching = self._scorer.for_watching, self._claimed.for_watching(), True
-        if self._n_earlier >= PASSAGE and block.position >= self._next_watch and block.position % 2 == 0:
-            self._next_watch = block.position + PASSAGE
-            yield from self._watch()
-        if self.undecided and self._n_blocks in LOOKS:
-            yield from self._look(final=self._n_blocks == LOOKS[-1])
+    def hear(self, evidence: Evidence, block: Block) -> Verdicts:
+        """Take the caller's next block. `evidence` is a new object if all earlier speech has proved to be another's."""
+        if evidence is not self._evidence:
+            yield from self.revoke(Reason.VOICE_CHANGED, "the speech that was accepted was far fainter or louder")
+            self._begin(evidence, [])
+        if self._watch:
+            yield from self._revoke_on(self._watch.hear(self._scorer, self._claimed))
+        if self.undecided:
+            self._since += block.pooled
+            self._quality += block.quality
+            self._n_since += 1
+            count = self._n_since if self._is_late else self._n_before + self._n_since
+            if count in (LATE_LOOKS if self._is_late else LOOKS):
+                yield from self._look(final=count == ATTENTION)
 
     def finish(self) -> Verdicts:
         """The caller has hung up."""
+        if self._watch:
+            yield from self._revoke_on(self._watch.finish(self._scorer, self._claimed))
         if self.undecided and self._seconds() >= MIN_SECONDS:
             yield from self._look(final=True)
         if self.question is None:
@@ -98,7 +103,8 @@ class Trial:
             self._embedding = embedding if self._embedding is None else self._embedding + embedding
             fused = self._scorer.second_ratios(self._claimed, ratios, self._embedding, self._seconds())
             ratios = np.where(self._advised, fused, ratios)
-            yield from self._accept(fused >= self._scorer.second_threshold(self._share * SHARE), ratios)
+            threshold = self._scorer.second_threshold(self._share_of_rate() * SHARE / (1 + self._is_late))
+            yield from self._accept(self._advised & (fused >= threshold), ratios, self._speech())
         yield from self._refuse(ratios)
 
     def abandon(self, decision: Decision, reason: Reason, detail: str | None = None) -> Verdicts:
@@ -108,51 +114,126 @@ class Trial:
     def revoke(self, reason: Reason, detail: str | None = None) -> Verdicts:
         return self._settle(self._accepted, Decision.REVOKED, reason, None, detail)
 
+    def _begin(self, evidence: Evidence, before: list[Block]) -> None:
+        """Judge the claims on these blocks, and on all that follow."""
+        self._evidence = evidence
+        self._since = np.zeros_like(evidence.pooled)
+        self._before = sum((block.pooled for block in before), self._since.copy())
+        self._quality = sum((block.quality for block in before), no_quality())
+        self._n_before, self._n_since = len(before), 0
+        self._is_late = len(before) >= LOOKS[0]
+        self._is_whole_call = evidence.position <= WINDOW
+        self._fault: LineFault | None = None
+        self._watch: SpeakerChange | None = None
+        self._embedding = None
+        self._asked = self._final = False
+        self.ratios: np.ndarray | None = None
+        """From the latest look."""
+
     def _speech(self) -> np.ndarray:
-        return sum((block.pooled for block in self._window), self._earlier)
+        return self._before + self._since
 
     def _seconds(self) -> float:
         return seconds_of(self._speech())
 
-    def _recent(self, n_blocks: int) -> np.ndarray:
-        return np.add.reduce([block.pooled for block in list(self._window)[-n_blocks:]])
+    def _share_of_rate(self) -> float:
+        return self._share * (FURTHER_TRY if self._evidence.is_faint or self._fault else 1)
+
+    def _thresholds(self) -> np.ndarray:
+        threshold = self._scorer.late_threshold if self._is_late else self._scorer.threshold
+        share = self._share_of_rate()
+        if not self._advised.any():
+            return np.full(len(self._claimed), threshold(share))
+        return np.where(self._advised, threshold(share * (1 - SHARE)), threshold(share))
 
     def _look(self, final: bool) -> Verdicts:
-        scorer, claimed, evidence = self._scorer, self._claimed, self._evidence
-        if evidence.handset is None:
+        scorer, claimed, evidence, speech = self._scorer, self._claimed, self._evidence, self._speech()
+        if evidence.handset is None or (evidence.may_be_echo and not final):
             return
-        if self._whole_call:
-            ratios = scorer.ratios(scorer.scores(claimed, self._speech(), evidence.mixtures, evidence.handset))
+        if self._is_whole_call:
+            ratios = scorer.ratios(scorer.scores(claimed, speech, evidence.mixtures, evidence.handset))
         else:
-            ratios = scorer.late_ratios(claimed, self._speech())
+            ratios = scorer.late_ratios(claimed, speech)
         self.ratios, self._final = ratios, final
-        yield from self._accept(ratios >= self._thresholds, ratios)
-        due = final or (self._n_blocks >= OPINION_LOOK and not self._asked)
-        if due and (self._pending & self._advised).any():
-            self.question, self._asked = speech_of(self._window), True
-        else:
+        self._fault = line_fault(scorer.model.line_vectors(speech[None])[0], self._quality)
+        if self._has_embedding.any():  # Nobody has measured what a large network makes of a faulty line.
+            _, penalties = scorer.shared_line(claimed.lines, speech)
+            self._advised = self._has_embedding & (penalties < MOST_PENALTY) & (self._fault is None)
+        thresholds = self._thresholds()
+        yield from self._accept(ratios >= thresholds, ratios, speech)
+        if self.undecided and self._is_late and seconds_of(self._since) >= MIN_SECONDS:
+            alone = scorer.late_ratios(claimed, self._since)
+            yield from self._accept(alone >= thresholds, alone, self._since)
+        is_due = final or (self._n_before + self._n_since >= OPINION_LOOK and not self._asked)
+        if is_due and (self._pending & self._advised).any():
+            self.question, self._asked = speech_of(evidence.latest), True
+        elif self.undecided:
             yield from self._refuse(ratios)
 
-    def _accept(self, passed: np.ndarray, ratios: np.ndarray) -> Verdicts:
-        if self._late and passed.any():
-            passed &= self._scorer.network_ratios(self._claimed, self._recent(PASSAGE)) >= 0
-        return self._settle(self._pending & passed, Decision.ACCEPT, Reason.VOICE_MATCH, ratios)
+    def _accept(self, passed: np.ndarray, ratios: np.ndarray, speech: np.ndarray) -> Verdicts:
+        """Accept the claims that `passed` on `speech`, unless its end is another voice or the line is broken."""
+        passed = passed & self._pending
+        if not passed.any() or (self._fault and self._fault.is_fatal):
+            return
+        passed &= self._ends_alike(speech) & ~(self._claimed.may_hold_echo & self._evidence.is_faint)
+        if passed.any():
+            self._watch = self._watch or SpeakerChange(self._evidence, speech)
+            yield from self._settle(passed, Decision.ACCEPT, Reason.VOICE_MATCH, ratios)
+
+    def _ends_alike(self, speech: np.ndarray) -> np.ndarray:
+        """Say for each claim whether the latest blocks are the voice of the voiceprint and of the rest of `speech`."""
+        latest = self._latest()
+        if seconds_of(speech) < 2 * seconds_of(latest):
+            return np.ones_like(self._pending)
+        return self._scorer.watch_ratios(self._claimed, speech - latest, latest) >= _LATEST_LEAST
+
+    def _latest(self) -> np.ndarray:
+        return pooled_of(list(self._evidence.latest)[-_LATEST_BLOCKS:])
 
     def _refuse(self, ratios: np.ndarray) -> Verdicts:
-        failed = ratios < (0 if self._final else REJECT_EARLY_BELOW)
-        yield from self._settle(self._pending & failed, Decision.REJECT, Reason.VOICE_MISMATCH, ratios)
-        if self._final:
-            yield from self._settle(self._pending, Decision.INCONCLUSIVE, Reason.UNCERTAIN, ratios)
-
-    def _watch(self) -> Verdicts:
-        """The latest speech must be like the voiceprint and like the call's earlier speech, on average."""
-        if not self._accepted.any():
+        """Settle the claims that have failed, and at the last look all that are left."""
+        if self._fault:
+            yield from self._refuse_on_faulty_line(self._fault, ratios)
             return
-        ratios = self._scorer.watch_ratios(self._claimed, self._earlier, self._recent(WINDOW))
-        self.wary = bool((ratios[self._accepted] < WARY_BELOW).any())
-        yield from self._settle(
-            self._accepted & ~(ratios >= REVOKE_BELOW), Decision.REVOKED, Reason.VOICE_CHANGED, ratios
-        )
+        if not (self._final or (ratios < self._scorer.reject_threshold - _EARLY_MARGIN).any()):
+            return
+        doubts = self._scorer.line_doubts(self._claimed, self._speech())
+        yield from self._settle(self._failed(ratios + doubts), Decision.REJECT, Reason.VOICE_MISMATCH, ratios)
+        if self._final:
+            held_back = self._pending & (doubts > _NOTABLE_DOUBT) & (ratios + doubts >= self._thresholds())
+            yield from self._settle(held_back, Decision.INCONCLUSIVE, Reason.POOR_AUDIO, None, _SHARED_LINE)
+            detail = "the speech is so faint that it may be echo" if self._evidence.is_faint else None
+            yield from self._settle(self._pending, Decision.INCONCLUSIVE, Reason.UNCERTAIN, ratios, detail)
+
+    def _refuse_on_faulty_line(self, fault: LineFault, ratios: np.ndarray) -> Verdicts:
+        """Reject nobody. Where a voice could have been accepted, one that is plainly another's is `uncertain`.
+
+        `poor_audio` does not count toward the throttle, so it would give an impostor any number of tries.
+        """
+        if not (self._final or (fault.is_fatal and self._n_before + self._n_since >= OPINION_LOOK)):
+            return
+        if not fault.is_fatal:
+            unlike = self._pending & (ratios < self._scorer.reject_threshold)
+            yield from self._settle(unlike, Decision.INCONCLUSIVE, Reason.UNCERTAIN, ratios, fault.detail)
+        yield from self._settle(self._pending, Decision.INCONCLUSIVE, Reason.POOR_AUDIO, None, fault.detail)
+
+    def _failed(self, ratios: np.ndarray) -> np.ndarray:
+        """Say which of the open claims are plainly another voice's."""
+        may_be_moving = self._n_before and self._n_since < _HANDOVER_BLOCKS and not self._final
+        if self._evidence.is_faint or may_be_moving:
+            return np.zeros_like(self._pending)
+        threshold = self._scorer.reject_threshold - (0 if self._final else _EARLY_MARGIN)
+        failed = self._pending & (ratios < threshold)
+        if self._n_before and failed.any():
+            latest = self._since if self._n_since else self._latest()
+            failed &= self._scorer.late_ratios(self._claimed, latest) < (threshold if self._n_since else 0)
+        return failed
+
+    def _revoke_on(self, ratios: np.ndarray | None) -> Verdicts:
+        if ratios is not None:
+            self.wary = bool((ratios[self._accepted] < WARY_BELOW).any())
+            changed = self._accepted & ~(ratios >= REVOKE_BELOW)
+            yield from self._settle(changed, Decision.REVOKED, Reason.VOICE_CHANGED, ratios)
 
     def _settle(
         self,
@@ -166,7 +247,9 @@ class Trial:
         if not len(rows):
             return
         self._pending[rows], self._accepted[rows] = False, decision is Decision.ACCEPT
-        self.undecided = bool(self._pending.any())
+        if self.undecided and not self._pending.any():
+            self.undecided = False
+            self._scorer, self._claimed = self._scorer.for_watching, self._claimed.for_watching()
         for row in rows.tolist():
             score = float(ratios[row]) if ratios is not None and math.isfinite(ratios[row]) else None
             same = self._claimed.same_handset(row, evidence.handset) if evidence.handset else None

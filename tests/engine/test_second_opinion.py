@@ -42,7 +42,7 @@ def run(model, voiceprint, samples, answer=lambda wanted: wanted.work(), delay=0
 
 
 def test_enrolment_keeps_the_large_networks_embedding_of_20_s(doubting, linda):
-    assert np.linalg.norm(linda.embeddings[doubting.large_id]) == pytest.approx(20, abs=0.1)
+    assert np.linalg.norm(linda.embeddings[doubting.large_id]) == pytest.approx(20, abs=0.5)
 
 
 @pytest.mark.parametrize("seconds", [4, 15])

@@ -1,0 +1,50 @@
+"""Watching an accepted call for another voice."""
+
+import numpy as np
+
+from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Evidence, pooled_of
+from streamsv.verify.scoring import Claimed, Scorer
+
+REVOKE_BELOW = -2.0
+WARY_BELOW = 1.5
+
+_FIRST_LOOK = 6  # Blocks after the `accept`.
+_LAST_WORDS = (PASSAGE, 7)  # Blocks before a hang-up that are judged by themselves.
+
+
+class SpeakerChange:
+    """Compares the speech since an `accept` with the voiceprint, and with the call's earlier speech.
+
+    `accepted` is the encoder's pooled statistics of the speech that was accepted.
+    """
+
+    def __init__(self, evidence: Evidence, accepted: np.ndarray) -> None:
+        self._evidence = evidence
+        self._earlier = accepted.copy()
+        self._end_of_earlier = evidence.position
+        self._last_merged = evidence.position + ATTENTION
+        self._next_look = evidence.position + _FIRST_LOOK
+
+    def hear(self, scorer: Scorer, claimed: Claimed) -> np.ndarray | None:
+        """Take note of a new block. If a look is due, return each claim's log-likelihood ratio that the voice holds."""
+        position = self._evidence.position
+        for block in self._evidence.latest:
+            if block.position > position - WINDOW + 1:
+                break
+            if self._end_of_earlier < block.position <= self._last_merged:
+                self._earlier += block.pooled
+            self._end_of_earlier = max(self._end_of_earlier, block.position)
+        if position < self._next_look:
+            return None
+        self._next_look = position + PASSAGE - 1
+        return self._ratios(scorer, claimed, WINDOW)
+
+    def finish(self, scorer: Scorer, claimed: Claimed) -> np.ndarray | None:
+        """Return the lowest ratios of the call's last words, if there were enough since the `accept`."""
+        found = [ratios for n in (*_LAST_WORDS, WINDOW) if (ratios := self._ratios(scorer, claimed, n)) is not None]
+        return np.min(found, 0) if found else None
+
+    def _ratios(self, scorer: Scorer, claimed: Claimed, n_blocks: int) -> np.ndarray | None:
+        start = max(self._end_of_earlier, self._evidence.position - n_blocks)
+        blocks = [block for block in self._evidence.latest if block.position > start]
+        return scorer.watch_ratios(claimed, self._earlier, pooled_of(blocks)) if len(blocks) >= PASSAGE else None
