@@ -12,15 +12,19 @@ from streamsv.handset.compensation import Approach, Compensation
 from streamsv.models.bundle import Bundle
 from streamsv.training.progress import track
 from streamsv.training.sites import Sites
-from streamsv.training.thresholds import Looks, Promise, fit_thresholds, fit_weights
+from streamsv.training.thresholds import Looks, Promise, fit_shortfall, fit_thresholds, fit_weights
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, Calibration, Fusion, terms
 from streamsv.verify.evidence import Evidence, speech_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scores
 from streamsv.verify.trial import LOOKS, MIN_SECONDS, OPINION_LOOK
+from streamsv.verify.voiceprint import seconds_of
 
 _FLATTERY = 0.4  # of its fitted weight, our network deserves this beside a large one on calls unlike its training
 _CAUTION = 2.0  # with less, a population unlike the model's cohort let in over twice the promised rate
+_LATE_CLAIM = 8  # Each call is also rehearsed as if it had been claimed after so many blocks.
+_OTHER_DAYS = 2.0  # Real calls on other days fall so much further short than those of speakers recorded once.
+_HALF_DOUBT = 30  # With real calls of so many speakers, half of that is still allowed for what they do not show.
 
 
 def uncalibrated() -> Calibration:
@@ -28,7 +32,13 @@ def uncalibrated() -> Calibration:
     rows = len(COMPENSATIONS), 1
     thresholds = np.full((len(APPROACHES), len(RATES)), 1e6)
     return Calibration(
-        np.eye(4)[0], np.tile(np.eye(4)[0], rows), np.tile(np.eye(3)[0], rows), thresholds, np.array(_CAUTION)
+        np.eye(4)[0],
+        np.tile(np.eye(4)[0], rows),
+        np.tile(np.eye(3)[0], rows),
+        thresholds,
+        np.array(_CAUTION),
+        None,
+        np.array(0.0),
     )
 
 
@@ -52,6 +62,10 @@ class _Looks(Looks):
     scores: Scores
     second: np.ndarray
     """The large network's score, at the looks that ask for it, and NaN at the others."""
+    position: np.ndarray
+    since_late: np.ndarray
+    """The network's score of the speech since a late claim, and NaN until there is enough."""
+    seconds_since_late: np.ndarray
 
 
 def _evidence_at_each_look(engine: Engine, samples: np.ndarray) -> list[Evidence]:
@@ -65,7 +79,10 @@ def _evidence_at_each_look(engine: Engine, samples: np.ndarray) -> list[Evidence
             if model.opinion and (now.position == OPINION_LOOK or call.ended) and now.steps not in answers:
                 answers[now.steps] = model.large_network.embed(speech_of(now.latest))
             heard = {model.large_id: np.sum([*answers.values()], 0)} if now.steps in answers else {}
-            found[now.steps] = replace(now, pooled=now.pooled.copy(), mixtures=now.mixtures.copy(), embeddings=heard)
+            pooled, mixtures = now.pooled.copy(), now.mixtures.copy()
+            found[now.steps] = replace(
+                now, pooled=pooled, mixtures=mixtures, latest=now.latest.copy(), embeddings=heard
+            )
 
     def one_block_at_a_time() -> Iterator[bytes]:
         for start in range(0, len(samples), BLOCK * STEP):
@@ -82,14 +99,20 @@ def _rehearse(model: Model, approach: Approach, rehearsal: Rehearsal) -> _Looks:
     engine = Engine(model, Policy(approach=approach))
     sites = Sites(engine, {name: [listen(engine, [x.tobytes()])] for name, x in rehearsal.enrolments.items()})
     for call, (caller, samples) in enumerate(track(rehearsal.calls, f"Calibrating {approach}")):
+        before_late = None
         for evidence in _evidence_at_each_look(engine, samples):
             assert evidence.handset
+            since = np.zeros_like(evidence.pooled) if before_late is None else evidence.pooled - before_late
+            if evidence.position == _LATE_CLAIM:
+                before_late = evidence.pooled
             for scorer, claimed in sites.claims(caller):
                 scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
                 second = scorer.second_scores(claimed, evidence.embeddings.get(model.large_id))
-                sites.note(call, caller, claimed, second, *(getattr(scores, f.name) for f in fields(scores)))
-    looks, (second, *columns) = sites.looks()
-    return _Looks(looks.call, looks.caller, looks.claim, Scores(*columns), second)
+                late = scorer.network_scores(claimed, since) if seconds_of(since) >= MIN_SECONDS else np.nan
+                further = second, evidence.position, late, seconds_of(since)
+                sites.note(call, caller, claimed, *further, *(getattr(scores, f.name) for f in fields(scores)))
+    looks, columns = sites.looks()
+    return _Looks(looks.call, looks.caller, looks.claim, Scores(*columns[4:]), *columns[:4])
 
 
 def _by_compensation(x: np.ndarray, looks: _Looks, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,6 +133,13 @@ def _fused(network: np.ndarray, looks: _Looks, prior: np.ndarray) -> tuple[np.nd
     return np.c_[np.full(len(prior), weights[0]), weights[1:].reshape(2, -1).T], x @ weights
 
 
+def _late_thresholds(calibration: Calibration, ratios: np.ndarray, looks: _Looks, confidence: float) -> np.ndarray:
+    """Fit thresholds to the higher of each look's ratio and that of the speech since the claim alone."""
+    alone = calibration.unfused(calibration.network_ratios(looks.since_late, looks.seconds_since_late))
+    higher = np.where(looks.position >= _LATE_CLAIM, np.fmax(ratios, alone), ratios)
+    return fit_thresholds(higher, looks, confidence)[0]
+
+
 def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool = False) -> tuple[Bundle, Promise]:
     """Refit the fused system and any second opinion. With `keep_network` only the fusion with the GMMs changes, and
     no threshold falls."""
@@ -120,8 +150,15 @@ def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool =
     fusion, ratios = _fused(x @ network, looks, old.fusion)
     thresholds = old.thresholds.copy()
     thresholds[row], promise = fit_thresholds(ratios, looks, rehearsal.confidence)
+    new = replace(old, network=network, fusion=fusion)
+    late = _late_thresholds(new, ratios, looks, rehearsal.confidence)
+    doubt = 1 if rehearsal.simulated else _HALF_DOUBT / (_HALF_DOUBT + promise.n_speakers)
+    shortfall = fit_shortfall(ratios, looks, looks.position) + doubt * _OTHER_DAYS
     if keep_network:
         thresholds = np.maximum(thresholds, old.thresholds)
+        late = late if old.late_thresholds is None else np.maximum(late, old.late_thresholds)
+        shortfall = max(shortfall, old.reject_margin)
+    new = replace(new, thresholds=thresholds, late_thresholds=late, shortfall=np.array(shortfall))
     if model.opinion:
         x, asked = np.c_[ratios, terms(looks.second, looks.scores.seconds)], ~np.isnan(looks.second)
         weights = fit_weights(x[asked], looks.target[asked], model.opinion.fusion.weights, len(set(looks.caller)))
@@ -132,7 +169,7 @@ def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool =
             weights = scale * weights + offset * np.eye(len(weights))[-1]
         second_thresholds, promise = fit_thresholds(np.where(asked, x @ weights, -1e6), looks, rehearsal.confidence)
         bundle = bundle.replacing(opinion=replace(model.opinion, fusion=Fusion(weights, second_thresholds)))
-    return bundle.replacing(calibration=replace(old, network=network, fusion=fusion, thresholds=thresholds)), promise
+    return bundle.replacing(calibration=new), promise
 
 
 def calibrate_paper(bundle: Bundle, rehearsal: Rehearsal) -> Bundle:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-from streamsv.verify.calibration import RATES
+from streamsv.verify.calibration import RATES, normal_bound
 from streamsv.verify.scoring import Policy
 
 _SAME_SEX = 0.5  # of pairs of speakers; false accepts come from these, and the promise is about them
@@ -51,6 +51,14 @@ def fit_weights(x: np.ndarray, target: np.ndarray, prior: np.ndarray, n_speakers
         return share @ np.logaddexp(0, -margin) + pull @ moved**2, gradient
 
     return optimize.minimize(cost, prior, jac=True, method="BFGS").x
+
+
+def fit_shortfall(ratios: np.ndarray, looks: Looks, positions: np.ndarray) -> float:
+    """Return how far genuine calls' lowest ratios lie below a true likelihood ratio's, at the worst count of blocks."""
+    rate = Policy().false_reject_rate
+    groups = (ratios[looks.target & (np.minimum(positions // 4, 4) == group)] for group in range(5))
+    lowest = min((np.quantile(own, rate) for own in groups if len(own)), default=0)
+    return max(-normal_bound(rate) - float(lowest), 0)
 
 
 def fit_thresholds(
