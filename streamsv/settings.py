@@ -19,6 +19,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     key: tuple[str, ...] = ()
     model: Path | None = None
     false_accept_rate: float = 0.01
+    false_reject_rate: float = 0.02
     phi: float | None = None
     watchlist_false_alarm_rate: Annotated[float, msgspec.Meta(ge=0.0001, le=0.1)] = 0.01
     require_consent: bool = False

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from streamsv.cli.options import Channel, Config, FalseAcceptRate, ModelFolder, Phi
+from streamsv.cli.options import Channel, Config, FalseAcceptRate, FalseRejectRate, ModelFolder, Phi
 from streamsv.errors import InputError
 
 
@@ -22,6 +22,7 @@ def evaluate(
     report: Annotated[Path | None, Option(metavar="DIR", help="Write tables and plots.")] = None,
     channel: Channel = None,
     false_accept_rate: FalseAcceptRate = None,
+    false_reject_rate: FalseRejectRate = None,
     phi: Phi = None,
     data: Annotated[Path | None, Option(hidden=True)] = None,  # taken, so that one set of options fits all commands
     model: ModelFolder = None,
@@ -40,10 +41,14 @@ def evaluate(
     from streamsv.verify.model import Model
     from streamsv.verify.scoring import Policy
 
-    settings = load_settings(config, model=model, false_accept_rate=false_accept_rate, phi=phi)
+    settings = load_settings(
+        config, model=model, false_accept_rate=false_accept_rate, false_reject_rate=false_reject_rate, phi=phi
+    )
     if not (system := {name.lower(): name for name in Approach}.get(approach.lower())):
         raise InputError(f"the approach must be one of {', '.join(Approach)}, not {approach!r}")
-    engine = Engine(Model.load(settings.model), Policy(settings.false_accept_rate, system, settings.phi))
+    engine = Engine(
+        Model.load(settings.model), Policy(settings.false_accept_rate, system, settings.phi, settings.false_reject_rate)
+    )
     enrolments, claims = read_list(enroll, channel, digits=True), read_list(trials, channel, digits=True)
     if report and all(claim.target is None for claim in claims):
         raise InputError(f"a report needs the answers, and {trials} has no target column")

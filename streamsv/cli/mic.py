@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from streamsv.cli.options import Config, Consent, Data, FalseAcceptRate, ModelFolder, Mqtt, Speaker
+from streamsv.cli.options import Config, Consent, Data, FalseAcceptRate, FalseRejectRate, ModelFolder, Mqtt, Speaker
 
 Device = Annotated[str | None, Option(metavar="NAME_OR_NUMBER", help="See `mic devices`. [default: the system's]")]
 Seconds = Annotated[float, Option(min=1, help="Hang up after so long, if nothing is decided by then.")]
@@ -50,6 +50,7 @@ def verify(
     seconds: Seconds = 60,
     mqtt: Mqtt = None,
     false_accept_rate: FalseAcceptRate = None,
+    false_reject_rate: FalseRejectRate = None,
     data: Data = None,
     model: ModelFolder = None,
     config: Config = None,
@@ -59,5 +60,12 @@ def verify(
     from streamsv.cli.microphone import call
     from streamsv.settings import load_settings
 
-    settings = load_settings(config, mqtt=mqtt, data=data, model=model, false_accept_rate=false_accept_rate)
+    settings = load_settings(
+        config,
+        mqtt=mqtt,
+        data=data,
+        model=model,
+        false_accept_rate=false_accept_rate,
+        false_reject_rate=false_reject_rate,
+    )
     raise Exit(call(settings, ClaimRequest(speaker, progress=True, challenge=challenge), device, seconds))

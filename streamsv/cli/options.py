@@ -11,6 +11,7 @@ Data = Annotated[Path | None, Option(metavar="DIR", help="The store's folder. [d
 ModelFolder = Annotated[Path | None, Option("--model", metavar="DIR", help="[default: the shipped model]")]
 Out = Annotated[Path, Option(metavar="DIR", help="A new folder for the whole model.")]
 FalseAcceptRate = Annotated[float | None, Option(help="The share of impostors that may be accepted. [default: 0.01]")]
+FalseRejectRate = Annotated[float | None, Option(help="The share of customers that may be rejected. [default: 0.02]")]
 Phi = Annotated[float | None, Option(help="Reject a handset whose Jensen difference is lower. [default: as fitted]")]
 Channel = Annotated[int | None, Option(min=1, help="The caller's channel, from 1, in files with several.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from streamsv.cli.options import Config, Data, FalseAcceptRate, ModelFolder, Phi
+from streamsv.cli.options import Config, Data, FalseAcceptRate, FalseRejectRate, ModelFolder, Phi
 
 
 def serve(
@@ -18,6 +18,7 @@ def serve(
     http: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve the console, the API and metrics.")] = None,
     workers: Annotated[int | None, Option(metavar="N", help="Processes, one for each core. [default: 1]")] = None,
     false_accept_rate: FalseAcceptRate = None,
+    false_reject_rate: FalseRejectRate = None,
     phi: Phi = None,
     data: Data = None,
     model: ModelFolder = None,
@@ -28,4 +29,13 @@ def serve(
     from streamsv.settings import load_settings
 
     given = {"mqtt": mqtt, "source": source, "allow": allow, "http": http, "workers": workers, "phi": phi}
-    serving.serve(load_settings(config, data=data, model=model, false_accept_rate=false_accept_rate, **given))
+    serving.serve(
+        load_settings(
+            config,
+            data=data,
+            model=model,
+            false_accept_rate=false_accept_rate,
+            false_reject_rate=false_reject_rate,
+            **given,
+        )
+    )

@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from streamsv.cli.options import Channel, Config, Data, FalseAcceptRate, Json, ModelFolder, Phi, Speaker, user
+from streamsv.cli.options import (
+    Channel,
+    Config,
+    Data,
+    FalseAcceptRate,
+    FalseRejectRate,
+    Json,
+    ModelFolder,
+    Phi,
+    Speaker,
+    user,
+)
 
 
 def verify(
@@ -15,6 +26,7 @@ def verify(
     json: Json = False,
     channel: Channel = None,
     false_accept_rate: FalseAcceptRate = None,
+    false_reject_rate: FalseRejectRate = None,
     phi: Phi = None,
     data: Data = None,
     model: ModelFolder = None,
@@ -31,7 +43,14 @@ def verify(
     from streamsv.verify.text import digits_of
     from streamsv.verify.voiceprint import checked_text
 
-    settings = load_settings(config, data=data, model=model, false_accept_rate=false_accept_rate, phi=phi)
+    settings = load_settings(
+        config,
+        data=data,
+        model=model,
+        false_accept_rate=false_accept_rate,
+        false_reject_rate=false_reject_rate,
+        phi=phi,
+    )
     speaker, recording = checked_text(speaker), Recording(file, channel=channel)
     text = None if text is None else digits_of(text)
     with open_site(settings) as site:

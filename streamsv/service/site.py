@@ -42,7 +42,8 @@ class Errand(NamedTuple):
 
     def outcome(self, verdict: Verdict, tested: Speaker | None = None) -> Outcome:
         deed = Deed(self.actor, self.action, self.speaker, verdict.decision, self.call)
-        return Outcome(deed, tested.enrolled_at if tested else None)
+        is_a_try = verdict.reason is not Reason.POOR_AUDIO  # The line's fault is no failure of the speaker's.
+        return Outcome(deed, tested.enrolled_at if tested and is_a_try else None)
 
 
 def outcome_of_hit(hit: Hit, call: str | None) -> Outcome:
@@ -129,6 +130,7 @@ class Site:
 
 @contextmanager
 def open_site(settings: Settings) -> Iterator[Site]:
-    model, policy = Model.load(settings.model), Policy(settings.false_accept_rate, phi=settings.phi)
+    model = Model.load(settings.model)
+    policy = Policy(settings.false_accept_rate, phi=settings.phi, false_reject_rate=settings.false_reject_rate)
     with closing(Store(settings)) as store:
         yield Site(store, settings, model, policy)
