@@ -12,7 +12,7 @@ from streamsv.engine.playback import Playback, enrolment_of, verdicts_of
 from streamsv.errors import InputError
 from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import Known
-from streamsv.verify.model import Model
+from streamsv.verify.model import Model, shipped_models
 from streamsv.verify.outcomes import Verdict
 from streamsv.verify.scoring import Policy, Scorer
 from streamsv.verify.text import digits_of
@@ -56,11 +56,17 @@ class Verifier:
         self,
         *,
         false_accept_rate: float = 0.01,
+        false_reject_rate: float = 0.02,
         model: str | PathLike[str] | None = None,
         others: Sequence[Voiceprint] = (),
     ) -> None:
         self._others: Mapping[str, Voiceprint] = {str(n): other for n, other in enumerate(others[-SITE_VOICES:])}
-        self._scorer = Scorer(Model.load(Path(model) if model else None), Policy(false_accept_rate), self._others)
+        self._scorer = Scorer(
+            Model.load(Path(model) if model else None),
+            Policy(false_accept_rate, false_reject_rate=false_reject_rate),
+            self._others,
+        )
+        self._scorers = {self._scorer.model.extractor: self._scorer}
 
     def enroll(
         self,
@@ -109,6 +115,9 @@ class Verifier:
         return next(same, "")
 
     def _known(self, voiceprint: Voiceprint) -> Known:
-        if voiceprint.extractor != self._scorer.model.extractor:
-            raise InputError("the voiceprint was made by another model; give that model's folder to Verifier")
-        return Known(self._scorer, voiceprint)
+        """A voiceprint from a model that was once shipped is judged by that model."""
+        if voiceprint.extractor not in self._scorers:
+            if not (model := shipped_models().get(voiceprint.extractor)):
+                raise InputError("the voiceprint was made by another model; give that model's folder to Verifier")
+            self._scorers[model.extractor] = Scorer(model, self._scorer.policy, self._others)
+        return Known(self._scorers[voiceprint.extractor], voiceprint)

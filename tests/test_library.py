@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +63,15 @@ def test_a_voice_among_the_others_is_left_out_of_its_own_cohort(voiceprints, eng
 def test_what_will_not_do_is_named(verifier, voiceprints, samples, rate, cause):
     with pytest.raises(InputError, match=cause):
         verifier.enroll(samples, rate, add_to=voiceprints["linda"])
+
+
+def test_a_voiceprint_that_an_earlier_release_wrote_as_bytes_still_verifies_and_can_be_renewed(verifier, model):
+    old = Voiceprint.from_bytes((Path(__file__).parent / "released/linda-0.2.0.voiceprint").read_bytes())
+    assert verifier.verify(old, speech("linda"), 8000).decision == "accept"
+    assert verifier.verify(old, digits("linda", "52610345"), 8000, text="52610345").decision == "accept"
+    assert verifier.verify(old, speech("john"), 8000).decision in ("reject", "inconclusive")
+    assert verifier.enroll(speech("linda"), 8000, add_to=old).extractor == model.extractor
+    with pytest.raises(InputError, match="did not verify"):
+        verifier.enroll(speech("john"), 8000, add_to=old)
+    with pytest.raises(InputError, match="another model"):
+        verifier.verify(replace(old, extractor="../shipped"), speech("linda"), 8000)
