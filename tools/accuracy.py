@@ -51,12 +51,22 @@ def summary(name: str, trials: Sequence[Entry], results: Results) -> list[str]:
     pooled = conditions(trials, results)[-1]
     revoked = np.mean(pooled.decisions[pooled.target] == "revoked")
     rejected = np.mean(pooled.decisions[pooled.target] == "reject")
-    rates = pooled.eer, pooled.impostors_accepted, pooled.clients_accepted, rejected, revoked
+    turned_away = np.mean(pooled.decisions[~pooled.target] == "reject")
+    rates = pooled.eer, pooled.impostors_accepted, pooled.clients_accepted, rejected, revoked, turned_away
     wait = np.median(results.speech_seconds[pooled.target & (pooled.decisions == "accept")])
     return [name, *(f"{100 * rate:.2f}" for rate in rates), f"{wait:.1f}"]
 
 
-HEADER = ["", "EER %", "impostors accepted %", "clients accepted %", "rejected %", "revoked %", "median s to accept"]
+HEADER = [
+    "",
+    "EER %",
+    "impostors accepted %",
+    "clients accepted %",
+    "rejected %",
+    "revoked %",
+    "impostors rejected %",
+    "median s to accept",
+]
 
 
 class Benchmarks:

@@ -1,36 +1,50 @@
-"""Measure the guards in docs/accuracy.md: the speech gate, the checks on enrolment, and the watch for another voice.
+"""Measure the guards in docs/accuracy.md: the speech gate, the checks on enrolment, and faint speech.
 
 usage: python tools/guards.py [PART]... [--model DIR]      (hold music comes from Debian's asterisk-moh-opsound-wav)
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from accuracy import Benchmarks, caller, run
+from accuracy import Benchmarks, run
 
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
+from streamsv.audio.samples import Samples
 from streamsv.audio.stream import to_int16
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided
-from streamsv.engine.playback import listen, play
+from streamsv.engine.playback import Playback, enrolment_of, listen, verdicts_of
 from streamsv.features.framing import STEP_SECONDS, Framer
 from streamsv.handset.selector import same_handset
-from streamsv.training.corpus import read_voices
+from streamsv.training.corpus import Voice, read_voices
 from streamsv.training.lists import read_list
 from streamsv.training.signals import at_level
-from streamsv.verify.enrolment import enrol, voiceprint_of
+from streamsv.verify.enrolment import Known, voiceprint_of
 from streamsv.verify.evidence import Evidence
-from streamsv.verify.outcomes import Verdict
 from streamsv.verify.scoring import Policy, Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 MUSIC = Path("/usr/share/asterisk/moh")
 
 
+def shares(counts: Counter) -> str:
+    return f"{', '.join(f'{kind} {n / counts.total():.1%}' for kind, n in counts.most_common())} of {counts.total()}"
+
+
+def in_turns(first: np.ndarray, second: np.ndarray, ratio: float, rng: np.random.Generator) -> list[np.ndarray]:
+    """Return 24 s of turns. The second's are `ratio` times as long."""
+    ends = (rng.uniform(2, 5, (12, 2)) * [RATE, ratio * RATE]).astype(int).cumsum(0)
+    turns = zip(np.split(first, ends[:, 0]), np.split(second, ends[:, 1]), strict=True)
+    return [np.concatenate([turn for both in turns for turn in both])[: 24 * RATE]]
+
+
 class Guards(Benchmarks):
+    @cached_property
+    def voices(self) -> dict[str, Voice]:
+        return {voice.name: voice for voice in read_voices(read_list(self.shared / "data/dev.tsv"))}
+
     @cached_property
     def engine(self) -> Engine:
         return Engine(self.model, Policy())
@@ -72,60 +86,55 @@ class Guards(Benchmarks):
         print(f"  field speech that webrtcvad passes and the gate keeps: {kept / loud:.1%}")
 
     def enrolment(self) -> None:
-        """What becomes of 24 s enrolments."""
-        scorer, outcomes, cut = Scorer(self.model, Policy(), {}), {}, 12 * RATE
+        """What becomes of enrolments of 24 s."""
+        scorer, rng, cut = Scorer(self.model, Policy(), {}), np.random.default_rng(0), 12 * RATE
+        outcomes: dict[str, Counter] = defaultdict(Counter)
         for speaker, call, other, stranger in self.long_calls:
-            own, moved, strange = (r.samples()[: 2 * cut] for r in (call, other, stranger.recording))
+            own, moved, strange = (r.samples() for r in (call, other, stranger.recording))
+            strange = to_int16(strange * (own.std() / strange.std()))
             cases = {
-                "one voice": [own],
-                "one voice, two telephones": [own[:cut], moved[cut:]],
-                "two voices of one sex": [own[:cut], strange[:cut]],
-                "clipped at -6 dB RMS": [to_int16(at_level(own.astype(np.float32), 6) * 32768)],
+                "one voice": [own[: 2 * cut]],
+                "one voice, 55 s": [own],
+                "one voice, two telephones": [own[:cut], moved[cut : 2 * cut]],
+                "two voices of one sex, 12 s each": [own[:cut], strange[:cut]],
+                "two voices of one sex, in turns of 2 to 5 s": in_turns(own, strange, 1, rng),
+                "the same, the second talking a third as much": in_turns(own, strange, 1 / 3, rng),
+                "clipped at -6 dB RMS": [to_int16(at_level(own[: 2 * cut].astype(np.float32), 6) * 32768)],
             }
             for name, pieces in cases.items():
-                verdict = enrol(scorer, speaker, [self.hear(*pieces)]).verdict
-                outcomes.setdefault(name, Counter())[str(verdict.reason or verdict.decision)] += 1
+                outcomes[name][self._outcome(scorer, speaker, np.concatenate(pieces))] += 1
         for name, counts in outcomes.items():
-            print(f"  {name}: {', '.join(f'{kind} {n / counts.total():.1%}' for kind, n in counts.most_common())}")
+            print(f"  {name}: {shares(counts)}")
 
-    def watch(self) -> None:
-        """Of calls accepted in their first 25 s, those revoked after something changes there."""
-        cut, music = 25 * RATE, Recording(sorted(MUSIC.iterdir())[0], 30, 50).samples()
-        revoked: dict[str, list[bool]] = {}
-        for speaker, call, other, stranger in self.long_calls:
-            own, strange = call.samples(), stranger.recording.samples()
-            cases = {
-                "nothing, for 30 s more": [own[cut:]],
-                "a pause and hold music": [np.zeros(10 * RATE, np.int16), music, own[cut:]],
-                "another telephone, for 30 s": [other.samples()[cut:]],
-                "another voice and telephone, within 10 s of its speech": [strange[: 15 * RATE]],
-            }
+    def real_lines(self) -> None:
+        """What becomes of enrolments of real recordings, with no simulated telephone."""
+        scorer, data = Scorer(self.model, Policy(), {}), self.shared / "data"
+        groups = {"bank calls": [Recording(path).samples() for path in sorted((data / "calls").iterdir())]}
+        for name in "digits-arabic", "digits-fsdd", "studio":
+            groups[name] = [voice.samples[: 25 * RATE] for voice in read_voices(read_list(data / f"{name}.tsv"))]
+        for name, recordings in groups.items():
+            print(f"  {name}: {shares(Counter(self._outcome(scorer, '', x) for x in recordings))}")
+
+    def faint(self) -> None:
+        """Claims on speech at -50 to -40 dBFS: a quiet client's, or only the agent's echo."""
+        scorer, rng = Scorer(self.model, Policy(), self.voiceprints), np.random.default_rng(0)
+        outcomes: dict[str, Counter] = defaultdict(Counter)
+        for speaker, call, _, stranger in self.long_calls:
+            own, strange = call.samples()[: 20 * RATE], stranger.recording.samples()[: 20 * RATE]
+            quiet, echo = (
+                to_int16(at_level(x.astype(np.float32), rng.uniform(-50, -40)) * 32768) for x in (own, strange)
+            )
+            loud = to_int16(at_level(own.astype(np.float32), -20) * 32768)
+            cases = {"a quiet client": [quiet], "echo alone": [echo], "12 s of echo first": [echo[: 12 * RATE], loud]}
             for name, pieces in cases.items():
-                self._note(revoked.setdefault(name, []), speaker, caller(stranger), own[:cut], pieces, "within" in name)
-        rng, voices = (
-            np.random.default_rng(0),
-            {v.name: v for v in read_voices(read_list(self.shared / "data/dev.tsv"))},
-        )
-        same_line = revoked.setdefault("another voice on the same telephone, within 10 s of its speech", [])
-        for speaker, _, _, stranger in self.long_calls:
-            voice, strange = voices[speaker], voices[caller(stranger)].samples[: 15 * RATE]
-            both = self.simulator.call(np.concatenate([voice.samples[voice.first_session :][:cut], strange]), None, rng)
-            self._note(same_line, speaker, caller(stranger), both[:cut], [both[cut:]], True)
-        for name, found in revoked.items():
-            print(f"  {name}: {np.mean(found):.1%} of {len(found)}")
+                playback = Playback.claiming(Known(scorer, self.voiceprints[speaker]), speaker, None)
+                outcomes[name][verdicts_of(playback.finish(x.tobytes() for x in pieces))[-1].decision] += 1
+        for name, counts in outcomes.items():
+            print(f"  {name}: {shares(counts)}")
 
-    def _note(
-        self, revoked: list[bool], speaker: str, stranger: str, start: np.ndarray, rest: list[np.ndarray], timed: bool
-    ) -> None:
-        scorer = Scorer(self.model, Policy(), {name: p for name, p in self.voiceprints.items() if name != stranger})
-        call = self.engine.open()
-        call.claim([None], scorer, scorer.claimed({speaker: self.voiceprints[speaker]}))
-        call.feed(start.tobytes())
-        early: list[Verdict] = [event.verdict for _, event in self.engine.tick() if isinstance(event, Decided)]
-        if [verdict.decision for verdict in early] == ["accept"]:
-            deadline = call.evidence.speech_seconds + 10 if timed else np.inf
-            later = [e.verdict for e in play(self.engine, call, [x.tobytes() for x in rest]) if isinstance(e, Decided)]
-            revoked.append(any(verdict.speech_seconds <= deadline for verdict in later))
+    def _outcome(self, scorer: Scorer, speaker: str, samples: np.ndarray) -> str:
+        verdict = enrolment_of(scorer, speaker, [(Samples(samples, RATE), None)], None).verdict
+        return verdict.reason or verdict.decision
 
     def same_handset(self) -> None:
         """Pairs of one speaker's calls reported as on the same handset."""
@@ -139,4 +148,4 @@ class Guards(Benchmarks):
 
 
 if __name__ == "__main__":
-    run(Guards, __doc__, ["gate", "enrolment", "watch", "same_handset"])
+    run(Guards, __doc__, ["gate", "enrolment", "real_lines", "faint", "same_handset"])
