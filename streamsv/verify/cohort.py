@@ -12,6 +12,7 @@ MOST_IDS = 4
 
 _NEAREST_GENERAL, _NEAREST_OF_SITE, NEAREST_BY_GMM = 50, 15, 4  # one in this many counts as near
 _HALF_TRUST = 6  # site voices that show half of how alike its callers are
+_HALF_WARNING = 0.5  # Fewer will do if they are more alike than the model's own, as that lets strangers in.
 _HALF_DETAIL = 20  # and half of how near they lie to any one voice
 SPREAD = 0.075
 """Of impostors' cosines, roughly. Scaling by each voice's own made populations differ more."""
@@ -87,7 +88,7 @@ class SiteIndex:
         self.own_places = self.places([aliases.get(name, [name]) for name in self._places])
         self._n_people = float((1 / (self.own_places >= 0).sum(1)).sum())
 
-    def trust(self, half: int = _HALF_TRUST) -> float:
+    def trust(self, half: float = _HALF_TRUST) -> float:
         """Say how far the site's voices count, from 0 toward 1. It is a half for `half` people besides the claimed."""
         n_others = max(round(self._n_people) - 1, 0)
         return n_others / (n_others + half)
@@ -114,7 +115,9 @@ class Cohort:
         if self.trust:  # what holds for the whole site shows sooner than what holds for one voice
             own = zip(self._site, self.index.own_places, strict=True)
             gaps = [self._site_level(voice, places[None])[0] - general_level(general, voice) for voice, places in own]
-            self._offset = (self.trust - self._detail) * float(np.nanmean(gaps))
+            gap = float(np.nanmean(gaps))
+            believed = self.index.trust(_HALF_WARNING) if gap > 0 else self.trust
+            self._offset = (believed - self._detail) * gap
 
     def levels(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Say how the nearest other voices score against this one, with each row of `places` left out."""
