@@ -14,7 +14,7 @@ from streamsv.features.spectrum import analyse
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
 from streamsv.handset.selector import Handset, Selector
 from streamsv.models.network import Network
-from streamsv.verify.evidence import ATTENTION, PASSAGE, Block, Evidence
+from streamsv.verify.evidence import ATTENTION, PASSAGE, SEGMENT, Block, Evidence, pooled_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
 from streamsv.verify.watchlist import Hit, Watchlist, next_screening
@@ -147,9 +147,9 @@ class Ear:
         self._n_attended += 1
         if self.model.opinion and self._n_attended <= ATTENTION:
             evidence.first.append(block)
-        if self._n_attended % PASSAGE == 0:
-            passage = np.add.reduce([evidence.latest[-n].pooled for n in range(1, PASSAGE + 1)])
-            evidence.passages.append(self.model.embed(passage[None])[0])
+        if self._n_attended % SEGMENT == 0:
+            segment = pooled_of(evidence.latest[-n] for n in range(1, SEGMENT + 1))
+            evidence.segments.append(self.model.embed(segment[None])[0])
         if evidence.handset:
             self._accumulate(frames, evidence.handset)
         elif self._selector and (handset := self._selector.hear(frames)):

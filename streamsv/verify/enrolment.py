@@ -7,19 +7,17 @@ from functools import reduce
 
 import numpy as np
 
-from streamsv.features.framing import BLOCK, STEP_SECONDS
 from streamsv.features.quality import clipping, no_treble, wrong_law
-from streamsv.verify.cohort import unit
 from streamsv.verify.digits import fits_its_text
-from streamsv.verify.evidence import PASSAGE, Evidence
+from streamsv.verify.evidence import Evidence
 from streamsv.verify.line import line_fault
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Scorer
+from streamsv.verify.two_voices import holds_two_voices
 from streamsv.verify.voiceprint import Voiceprint
 
 MIN_SECONDS = 5.0
-TWO_VOICES_BELOW = -0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,26 +47,6 @@ def voiceprint_of(model: Model, heard: Sequence[Evidence]) -> Voiceprint | None:
     return reduce(operator.add, prints) if prints else None
 
 
-def unity(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> float:
-    """The log-likelihood ratio that the speech is one voice, where its passages divide most clearly into two groups."""
-    passages = [passage for evidence in heard for passage in evidence.passages]
-    for evidence in heard:  # a call's latest speech may have come after its attention ended
-        if evidence.steps > evidence.pooled[0]:
-            blocks = np.stack([block.pooled for block in evidence.latest][-2 * PASSAGE :])
-            passages += list(scorer.model.embed(blocks.reshape(2, PASSAGE, -1).sum(1)))
-    recited = any(evidence.recitations for evidence in heard)
-    if len(passages) < (7 if recited else 4):  # a few passages of digits divide by which digits they hold
-        return np.inf
-    voices = np.array(passages)
-    centred = voices - voices.mean(0)
-    along = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
-    order, sizes = along.argsort(), np.arange(2, len(voices) - 1)
-    cut = sizes[(along[order].cumsum()[sizes - 1] ** 2 / (sizes * (len(voices) - sizes))).argmax()]
-    groups = np.stack([voices[order[:cut]].sum(0), voices[order[cut:]].sum(0)])
-    seconds = min(cut, len(voices) - cut) * PASSAGE * BLOCK * STEP_SECONDS
-    return float(scorer.likeness(unit(groups), seconds, scorer.cohort.index.places([[speaker]]))[0])
-
-
 def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     """A first voiceprint, from one or more recordings."""
     voiceprint = voiceprint_of(scorer.model, heard)
@@ -90,7 +68,7 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     if not all(fits_its_text(recitation) for evidence in heard for recitation in evidence.recitations):
         detail = "the speech does not seem to be the digits of its text, and those alone"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.WRONG_DIGITS, detail=detail))
-    if not unity(scorer, speaker, heard) >= TWO_VOICES_BELOW:
+    if holds_two_voices(scorer, speaker, heard):
         detail = "the speech seems to hold two voices; enrol from the caller's side alone"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.TWO_VOICES, detail=detail))
     return Enrolment(verdict, voiceprint)

@@ -17,6 +17,8 @@ WINDOW = 14
 """Blocks in "the latest speech": 7.6 s."""
 PASSAGE = 4
 """Blocks in a passage, the shortest stretch whose voice is judged by itself: 2.2 s."""
+SEGMENT = 2
+"""Blocks in a segment, the unit in which an enrolment is searched for a second voice: 1.1 s."""
 ATTENTION = 37
 """Blocks that a claim or a live enrolment may take: 20 s of speech."""
 PATIENCE = 15
@@ -49,8 +51,8 @@ class Evidence:
     """Empty until the handset is decided."""
     handset: Handset | None = None
     handset_name: str | None = None
-    passages: list[np.ndarray] = field(default_factory=list)
-    """An embedding for each passage."""
+    segments: list[np.ndarray] = field(default_factory=list)
+    """An embedding for each segment."""
     quality: np.ndarray = field(default_factory=no_quality)
     latest: deque[Block] = field(default_factory=lambda: deque(maxlen=WINDOW))
     steps: int = 0
