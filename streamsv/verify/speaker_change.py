@@ -5,11 +5,13 @@ import numpy as np
 from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Evidence, pooled_of
 from streamsv.verify.scoring import Claimed, Scorer
 
-REVOKE_BELOW = -2.0
+REVOKE_BELOW = -0.7
 WARY_BELOW = 1.5
 
 _FIRST_LOOK = 6  # Blocks after the `accept`.
-_LAST_WORDS = (PASSAGE, 7)  # Blocks before a hang-up that are judged by themselves.
+_LAST_WORDS = 6  # Blocks before a hang-up that are judged by themselves.
+_SHORT_STRETCH = 9  # Fewer blocks of one voice are often unlike the rest, as when the caller laughs or mimics.
+_SHORT_ALLOWANCE = 1.2
 
 
 class SpeakerChange:
@@ -41,10 +43,14 @@ class SpeakerChange:
 
     def finish(self, scorer: Scorer, claimed: Claimed) -> np.ndarray | None:
         """Return the lowest ratios of the call's last words, if there were enough since the `accept`."""
-        found = [ratios for n in (*_LAST_WORDS, WINDOW) if (ratios := self._ratios(scorer, claimed, n)) is not None]
+        found = [ratios for n in (_LAST_WORDS, WINDOW) if (ratios := self._ratios(scorer, claimed, n)) is not None]
         return np.min(found, 0) if found else None
 
     def _ratios(self, scorer: Scorer, claimed: Claimed, n_blocks: int) -> np.ndarray | None:
         start = max(self._end_of_earlier, self._evidence.position - n_blocks)
         blocks = [block for block in self._evidence.latest if block.position > start]
-        return scorer.watch_ratios(claimed, self._earlier, pooled_of(blocks)) if len(blocks) >= PASSAGE else None
+        if len(blocks) < PASSAGE:
+            return None
+        ratios = scorer.watch_ratios(claimed, self._earlier, pooled_of(blocks))
+        is_short = self._evidence.position - start < _SHORT_STRETCH
+        return ratios + _SHORT_ALLOWANCE if is_short else ratios
