@@ -25,6 +25,8 @@ SPILL = 2400
 
 _FAULTY_SHARE = 0.42
 _WRONG_RATE_SHARE = 0.02
+_GATE_FAULTY_SHARE = 0.15
+_GATE_WRONG_RATE_SHARE = 0.1
 
 
 class Pair(NamedTuple):
@@ -37,6 +39,11 @@ class Pair(NamedTuple):
 class Recipe(Protocol):
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
         """Draw a few examples, which are best learnt from together."""
+
+
+def _wrong_speed(rng: np.random.Generator) -> float:
+    """Draw the factor by which a wrongly stated sample rate speeds a recording up."""
+    return float(log_uniform(1.35, 2.2, rng) ** rng.choice([1, 1, -1]))
 
 
 def encoder_rows(pcm: np.ndarray, n_steps: int) -> np.ndarray | None:
@@ -82,7 +89,7 @@ class VoicePairs:
         labels, speed = [voice * len(PERSONS) + person for voice in voices], 1.0
         if rng.random() < _WRONG_RATE_SHARE:
             labels, person = [-1 - voice for voice in voices], 0
-            speed = log_uniform(1.35, 2.2, rng) ** rng.choice([1, 1, -1])
+            speed = _wrong_speed(rng)
         firsts, seconds = (self._crops(voices, PERSONS[person], speed, rng) for _ in range(2))
         drawn = zip(firsts, seconds, labels, strict=True)
         found = [Pair(np.stack([a, b]), label) for a, b, label in drawn if a is not None and b is not None]
@@ -103,16 +110,20 @@ class VoicePairs:
 
 @dataclass(frozen=True)
 class GatePairs:
-    """Draws speech, and then something else."""
+    """Draws speech, and then something else. Speech on a broken line is speech, so that its fault can be named."""
 
     speech: VoicePairs
 
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
         telephones, person = self.speech.telephones, PERSONS[rng.integers(len(PERSONS))]
-        spoken = telephones.call(self.speech.speech(self.speech.draw_voice(rng), person, 2.2, rng), rng)
-        other = Telephones(telephones.noises).call(anything_but_speech(3 * BLOCK * STEP, telephones.noises, rng), rng)
+        is_faulty = rng.random() < _GATE_FAULTY_SHARE
+        speed = _wrong_speed(rng) if rng.random() < _GATE_WRONG_RATE_SHARE else 1
+        spoken = self.speech.speech(self.speech.draw_voice(rng), person, (2.2 + is_faulty) * speed, rng)
+        other = anything_but_speech(int((3 + is_faulty) * speed * BLOCK * STEP), telephones.noises, rng)
         crops = []
-        for pcm in spoken, other:
+        for sound, line in (spoken, telephones), (other, Telephones(telephones.noises)):
+            x = line.handset(sound, rng)
+            pcm = line.trunk(at_speed(line.spoil(x, rng)[SPILL:] if is_faulty else x, speed), rng)
             if len(records := Framer().steps(pcm.tobytes())) < BLOCK:
                 return []
             blocks = np.resize(analyse(stack(records[: 2 * BLOCK]).spans), (2, BLOCK, ROW))
