@@ -68,7 +68,6 @@ UNMET: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     "hold-music": hold_music,
     "stutter": stutter,
     "robot": lambda x, _: istft(np.abs(stft(x, 128)) * (-1) ** np.arange(65), len(x)),
-    "ring-modulated": lambda x, _: x * np.sin(2 * np.pi * 170 * np.arange(len(x)) / RATE),
     "inverted": lambda x, _: x * (-1) ** np.arange(len(x)),
     "resonant": lambda x, _: signal.lfilter([1], np.r_[1, np.zeros(56), -0.93], x),
     "half-rate": lambda x, _: signal.resample_poly(x, 2, 1),

@@ -54,6 +54,12 @@ def smearing(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return istft(held * stft(white_noise(len(x), rng), 256), len(x))
 
 
+def modulation(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Multiply by a smooth or a square wave, which puts copies of each harmonic on both sides of it."""
+    wave = np.sin(2 * np.pi * log_uniform(30, 900, rng) * np.arange(len(x)) / RATE)
+    return x * (rng.choice([0, 0, 0.7]) + (wave if rng.random() < 0.6 else np.sign(wave)))
+
+
 def random_device(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Apply a random filter, a random waveshaper and another random filter."""
     first, second = (rng.standard_normal(round(log_uniform(2, 80, rng))) for _ in range(2))
@@ -63,5 +69,6 @@ def random_device(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 RUINS: dict[str, Fault] = {
-    fault.__name__: fault for fault in (whisper, monotone, mistuning, warping, scrambling, smearing, random_device)
+    fault.__name__: fault
+    for fault in (whisper, monotone, mistuning, warping, scrambling, smearing, modulation, random_device)
 }
