@@ -7,13 +7,14 @@ from functools import reduce
 
 import numpy as np
 
-from streamsv.features.quality import clipping, no_treble, wrong_law
+from streamsv.features.quality import NOTABLE_LOSS, clipping, loss, no_treble, wrong_law
 from streamsv.verify.digits import fits_its_text
 from streamsv.verify.evidence import Evidence
 from streamsv.verify.line import line_fault
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Scorer
+from streamsv.verify.trial import FURTHER_TRY
 from streamsv.verify.two_voices import holds_two_voices
 from streamsv.verify.voiceprint import Voiceprint
 
@@ -87,10 +88,13 @@ def add_to(known: Known, speaker: str, new: Enrolment, heard: Sequence[Evidence]
         detail = "no speech came after the request, and a voiceprint from an earlier model needs some"
         return Enrolment(replace(new.verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
     verdict = replace(new.verdict, score=float(np.min(ratios)))
-    if not np.min(ratios) >= scorer.threshold():
+    is_faint = any(evidence.is_faint for evidence in heard)
+    is_in_doubt = is_faint or any(loss(e.quality, NOTABLE_LOSS) for e in heard if e.handset)
+    threshold = scorer.threshold(FURTHER_TRY if is_in_doubt else 1)
+    if not np.min(ratios) >= threshold or (is_faint and known.voiceprint.may_hold_echo):
         decision, reason = (
             (Decision.REJECT, Reason.VOICE_MISMATCH)
-            if np.min(ratios) < scorer.reject_threshold
+            if np.min(ratios) < scorer.reject_threshold and not is_in_doubt
             else (Decision.INCONCLUSIVE, Reason.UNCERTAIN)
         )
         detail = "the speech did not verify against the stored voiceprint, which is unchanged"
