@@ -80,13 +80,16 @@ def _on_the_line(samples: np.ndarray, telephones: Telephones, rng: np.random.Gen
 
 
 def utterances(
-    strings: Sequence[Spoken], front_end: FrontEnd, telephones: Telephones, seconds: float
+    strings: Sequence[Spoken], front_end: FrontEnd, telephones: Telephones, seconds: float, whole: bool = True
 ) -> list[Utterance]:
-    """Each string at another speed, then through simulated telephones as often as `seconds` allow, 4 times at most."""
+    """Each string at another speed, then through simulated telephones as often as `seconds` allow, 4 times at most.
+
+    Strings that are the `whole` of what words are first learnt from must hold every digit.
+    """
     rng, found = np.random.default_rng(0), []
     strings = [string for string in strings if len(string.samples) > RATE / 10 * len(string.words)]
     sayings = Counter(word for string in strings for word in string.words)
-    if rare := [digit for digit in DIGITS if sayings[digit] < _FEWEST_SAYINGS]:
+    if whole and (rare := [digit for digit in DIGITS if sayings[digit] < _FEWEST_SAYINGS]):
         raise InputError(f"too few speakers say {', '.join(rare)}; each digit needs {_FEWEST_SAYINGS} sayings or more")
     n_copies = seconds * RATE / sum(len(string.samples) for string in strings)
     for string in track(strings, "Features"):
@@ -171,6 +174,7 @@ def with_digits(
             design.front_end,
             telephones,
             _TRAINING_SECONDS * sum(len(strings[s]) for s in group) / sum(map(len, strings.values())),
+            whole=group is not aside,
         )
         for group in ([speaker for speaker in strings if speaker not in aside], aside)
     )

@@ -83,3 +83,4 @@ def test_five_sayings_of_each_digit_are_enough_however_long_the_list():
     assert sum("7" in utterance.text for utterance in taught) == 25
     with pytest.raises(InputError, match="say 1, 2, 3, 4;"):
         utterances(strings[1:], Design().front_end, Telephones([]), seconds=10)
+    assert utterances(strings[:1], Design().front_end, Telephones([]), seconds=10, whole=False)
