@@ -21,9 +21,9 @@ from streamsv.verify.trial import LOOKS, MIN_SECONDS, OPINION_LOOK
 from streamsv.verify.voiceprint import seconds_of
 
 _FLATTERY = 0.4  # of its fitted weight, our network deserves this beside a large one on calls unlike its training
-_CAUTION = 2.0  # with less, a population unlike the model's cohort let in over twice the promised rate
+_CAUTION = 3.5  # with less, a population unlike the model's cohort let in over twice the promised rate
 _LATE_CLAIM = 8  # Each call is also rehearsed as if it had been claimed after so many blocks.
-_OTHER_DAYS = 2.0  # Real calls on other days fall so much further short than those of speakers recorded once.
+_OTHER_DAYS = 3.0  # Real calls on other days fall so much further short than those of speakers recorded once.
 _HALF_DOUBT = 30  # With real calls of so many speakers, half of that is still allowed for what they do not show.
 
 

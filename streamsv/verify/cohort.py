@@ -13,9 +13,11 @@ MOST_IDS = 4
 _NEAREST_GENERAL, _NEAREST_OF_SITE, NEAREST_BY_GMM = 50, 15, 4  # one in this many counts as near
 _HALF_TRUST = 6  # site voices that show half of how alike its callers are
 _HALF_WARNING = 0.5  # Fewer will do if they are more alike than the model's own, as that lets strangers in.
-_HALF_DETAIL = 20  # and half of how near they lie to any one voice
+_HALF_DETAIL = 50  # and half of how near they lie to any one voice
 SPREAD = 0.075
 """Of impostors' cosines, roughly. Scaling by each voice's own made populations differ more."""
+_WIDE_CIRCLE = 3  # One in this many of a site's voices.
+_NEAREST_ABOVE_WIDE = 1.5 * SPREAD  # This held within 0.015 on five populations.
 
 Aliases = Sequence[str]
 """The ids under which one person is enrolled."""
@@ -111,13 +113,8 @@ class Cohort:
     def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray], aliases: Mapping[str, Aliases]) -> None:
         self._general, self._site = general, np.array(list(site.values()), np.float32)
         self.index = SiteIndex(site, aliases)
-        self.trust, self._detail, self._offset = self.index.trust(), self.index.trust(_HALF_DETAIL), 0.0
-        if self.trust:  # what holds for the whole site shows sooner than what holds for one voice
-            own = zip(self._site, self.index.own_places, strict=True)
-            gaps = [self._site_level(voice, places[None])[0] - general_level(general, voice) for voice, places in own]
-            gap = float(np.nanmean(gaps))
-            believed = self.index.trust(_HALF_WARNING) if gap > 0 else self.trust
-            self._offset = (believed - self._detail) * gap
+        self.trust, self._detail = self.index.trust(), self.index.trust(_HALF_DETAIL)
+        self._offset = self._site_offset() if self.trust else 0.0
 
     def levels(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Say how the nearest other voices score against this one, with each row of `places` left out."""
@@ -133,8 +130,22 @@ class Cohort:
     def scores(self, voices: np.ndarray, levels: np.ndarray, places: np.ndarray, caller: np.ndarray) -> np.ndarray:
         return normalised(dots(voices, caller), levels, self.levels(caller, places))
 
-    def _site_level(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return nearest_mean(dots(self._site, voice), places, _NEAREST_OF_SITE)
+    def _site_level(self, voice: np.ndarray, places: np.ndarray, one_in: int = _NEAREST_OF_SITE) -> np.ndarray:
+        return nearest_mean(dots(self._site, voice), places, one_in)
+
+    def _site_offset(self) -> float:
+        """Return what every level gains for the whole site's likeness, which shows sooner than any one voice's.
+
+        Among few voices the very nearest are a matter of luck, so their level is estimated from a wider circle.
+        """
+        gaps = []
+        for voice, places in zip(self._site, self.index.own_places[:, None], strict=True):
+            site_levels = self._site_level(voice, places), self._site_level(voice, places, _WIDE_CIRCLE)
+            gaps.append(np.concatenate(site_levels) - general_level(self._general, voice))
+        nearest_gap, wide_gap = np.nanmean(gaps, 0)
+        gap = self._detail * nearest_gap + (1 - self._detail) * (wide_gap + _NEAREST_ABOVE_WIDE)
+        believed = self.index.trust(_HALF_WARNING) if gap > 0 else self.trust
+        return float(believed * gap - self._detail * nearest_gap)
 
 
 class Duplicates:

@@ -32,6 +32,8 @@ from streamsv.verify.voiceprint import Voiceprint, seconds_of
 _CMS = COMPENSATIONS.index(Compensation.CMS)
 _MISTAKEN_DUPLICATES = 0.03  # The share of voiceprints for which another person's may be taken for a duplicate.
 _ENROLMENT_SECONDS = 20
+_LIKELY_SHARE_OF_CAUTION = 0.4
+_HALF_CAUTION = 2.5  # With so many other voices at a site, a quarter of the caution is left.
 
 
 @dataclass(frozen=True)
@@ -164,12 +166,20 @@ class Scorer:
         """The ratio under which a voice is rejected, so that `false_reject_rate` holds however long the call is."""
         return -normal_bound(self.policy.false_reject_rate) - self._calibration.reject_margin
 
+    @cached_property
+    def likely_excess(self) -> float:
+        """How much too high the network's ratios are likely to be, while the site has few voices."""
+        return _LIKELY_SHARE_OF_CAUTION * self._caution(self.cohort)
+
     def second_threshold(self, share: float) -> float:
         assert self._second
         return self._cautious(self._second.opinion.fusion.thresholds, share, self._second.cohort)
 
     def digit_threshold(self, share: float) -> float:
-        return self._cautious(self.digit_scorer.fusion.thresholds, share, self.cohort)
+        """The caution is about the network's ratio, so it has that ratio's weight."""
+        fusion = self.digit_scorer.fusion
+        threshold = threshold_at(fusion.thresholds, share * self.policy.false_accept_rate)
+        return threshold + float(fusion.weights[0]) * self._caution(self.cohort)
 
     def stranger_threshold(self, rate: float) -> float:
         """For `stranger_ratio`, at rates too low to have been fitted.
@@ -281,7 +291,7 @@ class Scorer:
         earlier_levels, levels = (self.cohort.levels(voice, claimed.places) for voice in voices)
         to_claimed = normalised(dots(claimed.voices, voices[1]), claimed.levels, levels)
         to_earlier = normalised(voices[0] @ voices[1], earlier_levels, levels)
-        return self._calibration.network_ratios((to_claimed + to_earlier) / 2, seconds_of(latest))
+        return self._calibration.network_ratios((to_claimed + to_earlier) / 2, seconds_of(latest)) - self.likely_excess
 
     def likeness(self, voices: np.ndarray, seconds: float, places: np.ndarray) -> np.ndarray:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
@@ -310,7 +320,7 @@ class Scorer:
         return threshold_at(thresholds, share * self.policy.false_accept_rate) + self._caution(cohort)
 
     def _caution(self, cohort: Cohort) -> float:
-        return float(self._calibration.caution) * (1 - cohort.trust) ** 2
+        return float(self._calibration.caution) * (1 - cohort.index.trust(_HALF_CAUTION)) ** 2
 
     def _prepare(self, prints: Sequence[Voiceprint]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         backgrounds = self.model.backgrounds

@@ -42,8 +42,8 @@ def check(settings, tmp_path, revision):
         trials = [("linda", path_of("linda"), None), ("Zoë/+#", path_of("cori"), None), ("linda", said, "52610345")]
         verdicts = [site.verify(name, Recording(path), text, "test")[0][-1] for name, path, text in trials]
         assert [verdict.decision for verdict in verdicts] == ["accept"] * 3
-        as_released = pytest.approx([7.138, 12.445], abs=0.1)  # The releases scored DC and digital silence too.
-        assert [verdict.score for verdict in verdicts[:2]] == as_released
+        for verdict, as_released in zip(verdicts, [7.138, 12.445], strict=False):
+            assert as_released - 1 < verdict.score <= as_released  # The releases made less of a small site's cohort.
         if revision != "0001":
             assert site.for_claim("ann").decision == "opted_out"
             assert "entry john" in site.verify("linda", Recording(path_of("john")), None, "test")[0][-1].detail

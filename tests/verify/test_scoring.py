@@ -35,6 +35,7 @@ def test_a_sites_own_voices_bring_down_the_scores_of_a_population_that_all_sound
         return cohort.scores(alike[101:], cohort.own_levels(alike[101:], places), places, alike[100]).mean()
 
     assert impostors(alike[:0]) > 1
+    assert impostors(alike[:4]) < impostors(alike[:0]) / 4
     assert impostors(alike[:100]) < 0
 
 
@@ -78,6 +79,7 @@ def test_thresholds_are_cautious_until_a_site_has_voices_and_stricter_on_each_fu
 
 
 @pytest.mark.parametrize("rate", [0, 1, -0.01, float("nan")])
-def test_a_rate_that_cannot_be_promised_is_refused(rate):
-    with pytest.raises(InputError, match="false_accept_rate"):
-        Policy(rate)
+@pytest.mark.parametrize("name", ["false_accept_rate", "false_reject_rate"])
+def test_a_rate_that_cannot_be_promised_is_refused(name, rate):
+    with pytest.raises(InputError, match=name):
+        Policy(**{name: rate})
