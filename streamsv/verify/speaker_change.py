@@ -5,13 +5,12 @@ import numpy as np
 from streamsv.verify.evidence import ATTENTION, PASSAGE, WINDOW, Evidence, pooled_of
 from streamsv.verify.scoring import Claimed, Scorer
 
-REVOKE_BELOW = -0.7
-WARY_BELOW = 1.5
+REVOKE_BELOW = -0.55
 
+_DOUBT_BELOW = 3.0
 _FIRST_LOOK = 6  # Blocks after the `accept`.
 _LAST_WORDS = 6  # Blocks before a hang-up that are judged by themselves.
-_SHORT_STRETCH = 9  # Fewer blocks of one voice are often unlike the rest, as when the caller laughs or mimics.
-_SHORT_ALLOWANCE = 1.2
+_ALLOWANCE = 0.3  # For each block short of WINDOW, as a few of one voice are often unlike the rest.
 
 
 class SpeakerChange:
@@ -26,6 +25,8 @@ class SpeakerChange:
         self._end_of_earlier = evidence.position
         self._last_merged = evidence.position + ATTENTION
         self._next_look = evidence.position + _FIRST_LOOK
+        self.in_doubt = np.zeros(0, bool)
+        """For each claim, whether the latest look gave reason to hear every block."""
 
     def hear(self, scorer: Scorer, claimed: Claimed) -> np.ndarray | None:
         """Take note of a new block. If a look is due, return each claim's log-likelihood ratio that the voice holds."""
@@ -52,5 +53,5 @@ class SpeakerChange:
         if len(blocks) < PASSAGE:
             return None
         ratios = scorer.watch_ratios(claimed, self._earlier, pooled_of(blocks))
-        is_short = self._evidence.position - start < _SHORT_STRETCH
-        return ratios + _SHORT_ALLOWANCE if is_short else ratios
+        self.in_doubt = ratios < _DOUBT_BELOW
+        return ratios + _ALLOWANCE * (WINDOW - len(blocks))

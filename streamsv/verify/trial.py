@@ -11,7 +11,7 @@ from streamsv.verify.line import LineFault, line_fault
 from streamsv.verify.opinion import MOST_PENALTY, SHARE
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Claimed, Scorer
-from streamsv.verify.speaker_change import REVOKE_BELOW, WARY_BELOW, SpeakerChange
+from streamsv.verify.speaker_change import REVOKE_BELOW, SpeakerChange
 from streamsv.verify.voiceprint import seconds_of
 
 LOOKS = (3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 26, 31, ATTENTION)
@@ -22,12 +22,14 @@ OPINION_LOOK = 8
 """A second opinion is asked here and at the last look, about claims that are still undecided."""
 MIN_SECONDS = 1.5
 FURTHER_TRY = 0.25
-"""The share of the false-accept rate that a further try gets. Speech that may be echo, or is spoilt, is one too."""
+"""The share of the false-accept rate that a further try gets. Speech that may be echo counts as one."""
 
+_FAULTY_LINE = 0.5  # Its share of the rate, as some of the tries on such a line escape the throttle.
 _EARLY_MARGIN = 2.0  # Before the last look, a reject needs a ratio so much lower.
 _HANDOVER_BLOCKS = 8  # A claim made during speech is not rejected before so many more, as the telephone may be moving.
 _LATEST_BLOCKS = 3  # An accept on twice so many or more needs these to be the same voice.
 _LATEST_LEAST = 0.0
+_SINCE_LEAST = 2.0  # The speech since a late claim must reach this by itself, or it could pass on another's before it.
 _NOTABLE_DOUBT = 1.0  # A claim that would have passed but for so much taken off for its line is `poor_audio`.
 _SHARED_LINE = "the enrolment was made on a faulty line, on which voices cannot be told apart"
 
@@ -137,7 +139,7 @@ class Trial:
         return seconds_of(self._speech())
 
     def _share_of_rate(self) -> float:
-        return self._share * (FURTHER_TRY if self._evidence.is_faint or self._fault else 1)
+        return self._share * (FURTHER_TRY if self._evidence.is_faint else 1) * (_FAULTY_LINE if self._fault else 1)
 
     def _thresholds(self) -> np.ndarray:
         threshold = self._scorer.late_threshold if self._is_late else self._scorer.threshold
@@ -160,10 +162,12 @@ class Trial:
             _, penalties = scorer.shared_line(claimed.lines, speech)
             self._advised = self._has_embedding & (penalties < MOST_PENALTY) & (self._fault is None)
         thresholds = self._thresholds()
-        yield from self._accept(ratios >= thresholds, ratios, speech)
-        if self.undecided and self._is_late and seconds_of(self._since) >= MIN_SECONDS:
+        if self._is_late and seconds_of(self._since) >= MIN_SECONDS:
             alone = scorer.late_ratios(claimed, self._since)
+            yield from self._accept((ratios >= thresholds) & (alone >= _SINCE_LEAST), ratios, speech)
             yield from self._accept(alone >= thresholds, alone, self._since)
+        else:
+            yield from self._accept(ratios >= thresholds, ratios, speech)
         is_due = final or (self._n_before + self._n_since >= OPINION_LOOK and not self._asked)
         if is_due and (self._pending & self._advised).any():
             self.question, self._asked = speech_of(evidence.latest), True
@@ -230,8 +234,8 @@ class Trial:
         return failed
 
     def _revoke_on(self, ratios: np.ndarray | None) -> Verdicts:
-        if ratios is not None:
-            self.wary = bool((ratios[self._accepted] < WARY_BELOW).any())
+        if ratios is not None and self._watch:
+            self.wary = bool(self._watch.in_doubt[self._accepted].any())
             changed = self._accepted & ~(ratios >= REVOKE_BELOW)
             yield from self._settle(changed, Decision.REVOKED, Reason.VOICE_CHANGED, ratios)
 

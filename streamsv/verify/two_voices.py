@@ -14,7 +14,7 @@ _FEWEST_OF_DIGITS = 14  # Fewer segments of digits divide by which digits they h
 _NEIGHBOUR_WEIGHT = 0.4  # A turn lasts several segments, so each is judged with those on either side.
 _REFINEMENTS = 3
 _MANY_SEGMENTS = 12
-_LEAST_RATIO_OF_MANY, _LEAST_RATIO_OF_FEW = -1.1, -2.7  # A few segments of one voice can be very unlike by chance.
+_LEAST_RATIO_OF_MANY, _LEAST_RATIO_OF_FEW = -4.0, -5.6  # A few segments of one voice can be very unlike by chance.
 
 
 def holds_two_voices(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> bool:
@@ -26,7 +26,7 @@ def holds_two_voices(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) ->
     in_first = _refined(segments, _split(segments))
     groups = unit(np.stack([segments[in_first].sum(0), segments[~in_first].sum(0)]))
     seconds = _size_of_smaller(in_first) * SEGMENT * BLOCK * STEP_SECONDS
-    ratio = scorer.likeness(groups, seconds, scorer.cohort.index.places([[speaker]]))[0]
+    ratio = scorer.likeness(groups, seconds, scorer.cohort.index.places([[speaker]]))[0] - scorer.likely_excess
     return not ratio >= (_LEAST_RATIO_OF_MANY if len(segments) >= _MANY_SEGMENTS else _LEAST_RATIO_OF_FEW)
 
 

@@ -125,6 +125,38 @@ def test_a_late_claim_must_match_the_latest_speech(engine, scorer, voiceprints, 
     assert outcomes(play(engine, call, [speech("john", "enrol").tobytes()])) in (["reject"], ["inconclusive"])
 
 
+@pytest.mark.parametrize("seconds", [3, 3.5, 4, 4.5])
+def test_a_claim_soon_after_a_handover_fails_though_blocks_are_being_skipped(engine, scorer, voiceprints, seconds):
+    call, stranger = engine.open(), speech("john", "enrol")
+    call.feed(np.resize(speech("linda"), 40 * 8000).tobytes() + stranger[: int(seconds * 8000)].tobytes())
+    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
+    assert outcomes(play(engine, call, [speech("john").tobytes()])) in (["reject"], ["inconclusive"])
+
+
+@pytest.mark.parametrize("seconds", [0, 1, 2])
+def test_a_customer_claimed_as_the_telephone_is_handed_to_them_is_accepted(engine, scorer, voiceprints, seconds):
+    call, own = engine.open(), speech("linda")
+    call.feed(speech("john").tobytes() + own[: seconds * 8000].tobytes())
+    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
+    assert outcomes(play(engine, call, [own[seconds * 8000 :].tobytes()])) == ["accept"]
+
+
+def test_a_takeover_just_before_the_hang_up_is_revoked(engine, scorer, voiceprints):
+    pieces = speech("linda")[:80_000], speech("john")[:32_000]
+    assert decisions(engine, scorer, voiceprints["linda"], *pieces) == ["accept", "revoked"]
+
+
+def test_what_lies_between_the_two_promises_is_inconclusive(model, voiceprints):
+    found = []
+    for rate in 0.2, 0.0001:
+        policy = Policy(false_reject_rate=rate)
+        scorer = Scorer(model, policy, {})
+        (verdict,) = verdicts(Engine(model, policy), scorer, voiceprints["linda"], speech("cori"))
+        assert (verdict.score < scorer.reject_threshold) == (verdict.decision == "reject")
+        found.append(verdict.decision)
+    assert found == ["reject", "inconclusive"]
+
+
 def test_a_live_enrolment_is_the_voiceprint_of_its_recording(model, engine, scorer):
     call, audio = engine.open(), [speech("john").tobytes()]
     call.enrol(Enrolling(None, "john", scorer, None))
