@@ -6,8 +6,8 @@ from numba import njit
 from streamsv.features.framing import STEP
 from streamsv.features.spectrum import N_BANDS, PITCH
 
-MAX_LOSS = 0.45
-"""Past this share of lost packets, no voice is accepted or enrolled."""
+MAX_LOSS = 0.35
+"""Past this share of lost speech, no voice is accepted or enrolled. Holes over 0.1 s count as pauses, not as loss."""
 NOTABLE_LOSS = 0.1
 """Past this share, a voice that does not match is put down to the line."""
 

@@ -5,8 +5,13 @@ import soxr
 from streamsv.audio.g711 import A_LAW, MU_LAW
 from streamsv.engine.playback import listen
 from streamsv.verify.enrolment import Known, add_to, enrol
-from tests.speech import VOICES, as_pcm, speech
+from tests.speech import VOICES, as_pcm, speech, with_loss
 from tools.platforms import encoded
+
+
+def in_turns(first, second):
+    """Each speaks four times, for 3 s."""
+    return np.stack([first[:96_000].reshape(4, -1), second[:96_000].reshape(4, -1)], 1).ravel()
 
 
 @pytest.fixture
@@ -34,6 +39,9 @@ def test_one_voice_on_two_telephones_enrols(scorer, hear, voice):
         (np.frombuffer(encoded(speech("john")[:96_000]), np.int16), "not_enough_speech", "too little speech"),
         (speech("john").byteswap(), "not_enough_speech", "too little speech"),
         (np.concatenate([speech("john")[:96_000], speech("linda")[:96_000]]), "error", "two voices"),
+        (in_turns(speech("john"), speech("linda")), "error", "two voices"),
+        (soxr.resample(speech("john", "enrol"), 16_000, 8000), "error", "rate seems to be stated too high"),
+        (with_loss(speech("john", "enrol"), 0.55), "error", "packet loss"),
     ],
 )
 def test_a_refusal_says_why(scorer, hear, samples, decision, cause):
