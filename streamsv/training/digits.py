@@ -38,7 +38,8 @@ _MOST_COPIES = 5  # of a string, with the one as recorded
 _TRAINING_SECONDS = 7000  # with the simulated copies; more adds little to so few states
 _NUISANCE_RANK, _NUISANCE_CALLS, _NUISANCE_STRINGS = 24, 800, 40
 _CALLS = 12  # for each speaker kept aside
-_PRIOR = Fusion.unfitted(0.8, 2)
+_PRIOR = replace(Fusion.unfitted(0, 0), weights=np.array([0.5, 2.7, 1, -1.3, 1.5]))
+"""As fitted on a hundred speakers of English. A short list moves the weights only a little from these."""
 
 
 class Spoken(NamedTuple):
