@@ -1,4 +1,4 @@
-"""Rebuild the shipped model from the public training speech. It takes about 90 minutes on two cores.
+"""Rebuild the shipped model from the public training speech. It takes about four and a half hours on two cores.
 
 usage: python tools/build_model.py OUT [--shared ../shared]      (needs the `train` extra)
 
@@ -26,8 +26,8 @@ from streamsv.training.networks import train_gate
 from streamsv.training.recipes import with_handsets
 from streamsv.training.voices import calibrated_on, split_voices, with_encoder
 
-ENCODER_MINUTES = 75
-GATE_MINUTES = 10
+ENCODER_MINUTES = 240
+GATE_MINUTES = 12
 HANDSET_SPEAKERS = 150
 HANDSET_SECONDS = 14
 MISFIT_LIMIT = 0.6  # studio speech through the seen handsets passes this on 96 % of calls
@@ -58,9 +58,12 @@ def english_digits(shared: Path) -> dict[str, list[Spoken]]:
     return read_strings([entry for entries in lists for entry in entries])
 
 
+def backgrounds(shared: Path) -> list[np.ndarray]:
+    return [Recording(path).samples() for path in sorted((shared / "data/noise").glob("*.flac"))]
+
+
 def build(voices: Sequence[Voice], shared: Path, checkpoints: Path) -> Bundle:
-    noises = [Recording(path).samples() for path in sorted((shared / "data/noise").glob("*.flac"))]
-    speech, aside = split_voices(voices, noises)
+    speech, aside = split_voices(voices, backgrounds(shared))
     gate = train_gate(speech, GATE_MINUTES, checkpoints / "gate.pt")
     bundle = Bundle({}).replacing(gate=gate, calibration=uncalibrated())
     bundle = with_encoder(bundle, speech, ENCODER_MINUTES, checkpoints / "encoder.pt")

@@ -37,12 +37,12 @@ class VoiceObjective(Objective):
 
     centres: Tensor
     _SCALE = 25
-    _MARGIN = 0.2
+    _MARGIN, _LONG_MARGIN = 0.2, 0.3
     _RIVALS = 48  # Other classes that are drawn for each crop. A softmax over all would cost as much as the network.
-    _LINE_WEIGHTS = (50, 200)  # At the start, and at the end.
+    _LINE_WEIGHTS = (50, 120)  # At the start, and at the end.
     _LINE_TOLERANCE = 0.03
     _SHORT_STEPS = 3 * BLOCK
-    _LONG_FROM = 0.85  # From this progress on, the whole of each crop is used.
+    _LONG_FROM = 0.9  # From this progress on, the whole of each crop is used, with the larger margin.
 
     def __init__(self, n_classes: int) -> None:
         super().__init__()
@@ -75,7 +75,8 @@ class VoiceObjective(Objective):
         self._drawn, places = torch.cat([labels.clamp(min=0), rivals]).unique(return_inverse=True)
         self._drawn_centres, classes = self.centres[self._drawn].requires_grad_(), places[: len(crops)]
         logits = (self._SCALE * voices @ self._drawn_centres.T).float()
-        logits[row, classes] -= self._SCALE * self._MARGIN * min(1, 3 * progress)
+        margin = self._MARGIN * min(1, 3 * progress) if progress < self._LONG_FROM else self._LONG_MARGIN
+        logits[row, classes] -= self._SCALE * margin
         among_classes = (functional.cross_entropy(logits, classes, reduction="none") * (labels >= 0)).mean()
         other_mates = (labels[:, None] == labels) & (row[:, None] != row ^ 1)
         among_pairs = (self.sharpness * voices @ voices.T).masked_fill(other_mates, -1e4)
