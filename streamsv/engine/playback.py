@@ -150,4 +150,5 @@ def warm_up(model: Model) -> None:
         recital.hear(steps.samples, spoken=True)
         ear.evidence.recitations.append(recital.recitation())
     if voiceprint := voiceprint_of(model, [with_embedding(model, ear.evidence)]):
-        Scorer(model, Policy(), dict.fromkeys("ab", voiceprint)).claimed({"": voiceprint})
+        scorer = Scorer(model, Policy(), dict.fromkeys("ab", voiceprint))
+        scorer.network_ratios(scorer.claimed({"": voiceprint}), voiceprint.pooled)
