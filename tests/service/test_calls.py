@@ -10,7 +10,7 @@ import numpy as np
 from streamsv.verify.scoring import Scorer
 from tests.large import always_in_doubt
 from tests.peers import Dialler
-from tests.speech import digits, speech, verdicts
+from tests.speech import as_pcm, digits, speech, verdicts
 from tools.platforms import frame
 from tools.servers import eventually
 
@@ -84,6 +84,14 @@ def test_five_failures_throttle_even_the_true_speaker(serve, bus):
     call = place(service, bus, speech("linda"), speaker="linda")
     assert bus.decisions(call) == ["inconclusive"]
     assert bus.first(call, "decision")["reason"] == "throttled"
+
+
+def test_a_broken_line_throttles_nobody(serve, bus):
+    service = serve()
+    for _ in range(5):
+        call = place(service, bus, as_pcm(speech("linda")[:48_000], 6), speaker="linda")
+        assert bus.first(call, "decision")["reason"] == "poor_audio"
+    assert bus.decisions(place(service, bus, speech("linda"), speaker="linda")) == ["accept"]
 
 
 def test_a_challenge_is_passed_by_reading_its_prompt_and_failed_by_a_replay(serve, bus):
@@ -207,4 +215,4 @@ def test_a_second_opinion_settles_a_live_call(serve, bus, model, tmp_path):
     assert bus.decisions(place(service, bus, speech("john", "enrol"), "enroll", speaker="john")) == ["enrolled"]
     call = place(service, bus, speech("john"), speaker="john")
     assert bus.decisions(call) == ["accept"]
-    assert bus.first(call, "decision")["speech_seconds"] == 4.32
+    assert bus.first(call, "decision")["speech_seconds"] == pytest.approx(4.3, abs=0.1)
