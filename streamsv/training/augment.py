@@ -95,8 +95,6 @@ class Telephones:
 
     noises: Sequence[np.ndarray] = ()
     voices: Sequence[np.ndarray] = ()
-    without: frozenset[str] = frozenset()
-    """Faults that are never drawn, so that a guard can be measured on one that it has not met."""
 
     def call(self, sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return `sound`, at any level, as the int16 samples of a random call on a sound line."""
@@ -143,7 +141,7 @@ class Telephones:
         if self.voices:
             table["crowd"] = partial(interference.crowd, voices=self.voices), 2
             table["other_voice"] = partial(interference.other_voice, voices=self.voices), 4
-        return {name: row for name, row in table.items() if name not in self.without}
+        return table
 
     def _background(self, n_samples: int, rng: np.random.Generator) -> np.ndarray:
         kind = rng.random()
