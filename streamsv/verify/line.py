@@ -23,6 +23,7 @@ EXCESS, TOO_FAST, TOO_SLOW = range(N_AXES, N_AXES + 3)
 _SHARED_FROM, _SHARED_FULLY = 7.0, 17.0  # The product of two lines' axes. It is about 1 for ordinary lines.
 _LEAST_PENALTY = 0.02  # Off the cosine, for a line that is fully shared, though no excess is expected of it.
 _EXCESS_MARGIN = 2.5  # The excess is fitted on a few seconds of speech, and grows as more averages the noise away.
+_MILD_EXCESS = 0.035  # What lies above this counts twice, as it is underestimated most on faults that were never met.
 _NOISE = 0.06  # Where no line is seen to be shared, an excess up to this is the estimate's own error.
 _HOPELESS_EXCESS = 0.25
 _WRONG_RATE_ODDS = -1.0  # Speech at its true rate stays below -3, and a voice 1.4 times too fast seldom does.
@@ -66,7 +67,8 @@ def sharing(enrolled: np.ndarray, heard: np.ndarray, usual: np.ndarray) -> tuple
             product += (line[i] - usual[i]) * (heard[i] - usual[i])
         shares[n] = min(max((product - _SHARED_FROM) / (_SHARED_FULLY - _SHARED_FROM), 0), 1)
         allowed = max(usual[EXCESS], 0)
-        shared = _LEAST_PENALTY + _EXCESS_MARGIN * max((line[EXCESS] + heard[EXCESS]) / 2 - allowed, 0)
+        excess = max((line[EXCESS] + heard[EXCESS]) / 2 - allowed, 0)
+        shared = _LEAST_PENALTY + _EXCESS_MARGIN * (excess + max(excess - _MILD_EXCESS, 0))
         plain = _EXCESS_MARGIN * max(min(line[EXCESS], heard[EXCESS]) - allowed - _NOISE, 0)
         penalties[n] = max(shares[n] * shared, plain)
     return shares, penalties
