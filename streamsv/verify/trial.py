@@ -26,6 +26,7 @@ FURTHER_TRY = 0.25
 
 _FAULTY_LINE = 0.5  # Its share of the rate, as some of the tries on such a line escape the throttle.
 _EARLY_MARGIN = 2.0  # Before the last look, a reject needs a ratio so much lower.
+_FEW_WORDS_SECONDS, _FEW_WORDS_MARGIN = 3.0, 1.2  # A customer's first words are the likeliest to be unlike them.
 _HANDOVER_BLOCKS = 8  # A claim made during speech is not rejected before so many more, as the telephone may be moving.
 _LATEST_BLOCKS = 3  # An accept on twice so many or more needs these to be the same voice.
 _LATEST_LEAST = 0.0
@@ -227,6 +228,8 @@ class Trial:
         if self._evidence.is_faint or may_be_moving:
             return np.zeros_like(self._pending)
         threshold = self._scorer.reject_threshold - (0 if self._final else _EARLY_MARGIN)
+        if self._final and self._seconds() < _FEW_WORDS_SECONDS:
+            threshold -= _FEW_WORDS_MARGIN
         failed = self._pending & (ratios < threshold)
         if self._n_before and failed.any():
             latest = self._since if self._n_since else self._latest()
