@@ -16,6 +16,9 @@ _HALF_WARNING = 0.5  # Fewer will do if they are more alike than the model's own
 _HALF_DETAIL = 50  # and half of how near they lie to any one voice
 SPREAD = 0.075
 """Of impostors' cosines, roughly. Scaling by each voice's own made populations differ more."""
+_HALF_SECONDS = 1.7  # So much speech has half of the cosines that endless speech of the same call would have.
+_ENROLLED_SECONDS = 25
+_MOST_SHRINKING = 0.07  # The rest of a larger offset is kept, as impostors' scores at such a site spread more widely.
 _WIDE_CIRCLE = 3  # One in this many of a site's voices.
 _NEAREST_ABOVE_WIDE = 1.5 * SPREAD  # This held within 0.015 on five populations.
 
@@ -129,6 +132,14 @@ class Cohort:
 
     def scores(self, voices: np.ndarray, levels: np.ndarray, places: np.ndarray, caller: np.ndarray) -> np.ndarray:
         return normalised(dots(voices, caller), levels, self.levels(caller, places))
+
+    def offset_unused(self, seconds: float) -> float:
+        """Return how much of the site's offset, as a normalised score, does not hold for so little speech.
+
+        The offset is measured between enrolments. A short stretch has a lower cosine with every one of them.
+        """
+        held = seconds / (seconds + _HALF_SECONDS) * (_ENROLLED_SECONDS + _HALF_SECONDS) / _ENROLLED_SECONDS
+        return max(1 - held, 0) * min(self._offset, _MOST_SHRINKING) / SPREAD
 
     def _site_level(self, voice: np.ndarray, places: np.ndarray, one_in: int = _NEAREST_OF_SITE) -> np.ndarray:
         return nearest_mean(dots(self._site, voice), places, one_in)

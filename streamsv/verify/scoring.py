@@ -314,7 +314,8 @@ class Scorer:
         return float(at_one - at_zero)
 
     def _cohort_scores(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
-        return self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
+        scores = self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
+        return scores + self.cohort.offset_unused(seconds_of(pooled))
 
     def _cautious(self, thresholds: np.ndarray, share: float, cohort: Cohort) -> float:
         return threshold_at(thresholds, share * self.policy.false_accept_rate) + self._caution(cohort)

@@ -6,6 +6,7 @@ import struct
 import uuid
 
 import numpy as np
+import pytest
 
 from streamsv.verify.scoring import Scorer
 from tests.large import always_in_doubt
