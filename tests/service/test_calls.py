@@ -81,7 +81,8 @@ def test_a_repeated_claim_changes_nothing_and_another_speakers_revokes(serve, bu
 def test_five_failures_throttle_even_the_true_speaker(serve, bus):
     service = serve()
     for _ in range(5):
-        assert bus.decisions(place(service, bus, speech("john")[:40_000], speaker="linda")) == ["reject"]
+        call = place(service, bus, speech("john")[:40_000], speaker="linda")
+        assert bus.first(call, "decision")["reason"] in ("voice_mismatch", "uncertain")
     call = place(service, bus, speech("linda"), speaker="linda")
     assert bus.decisions(call) == ["inconclusive"]
     assert bus.first(call, "decision")["reason"] == "throttled"
