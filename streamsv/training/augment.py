@@ -100,9 +100,6 @@ class Telephones:
         """Return `sound`, at any level, as the int16 samples of a random call on a sound line."""
         return self.trunk(self.handset(sound, rng), rng)
 
-    def faulty_call(self, sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self.trunk(self.spoil(self.handset(sound, rng), rng), rng)
-
     def handset(self, sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return what a random telephone in a random place makes of `sound`, at an RMS of 1."""
         x = sound.astype(np.float32)
