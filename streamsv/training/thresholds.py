@@ -82,7 +82,7 @@ def fit_thresholds(
         lowest = int(measured.argmax())
         extrapolated = thresholds[lowest] + _TAIL_SLOPE * np.log(RATES[lowest] / RATES)
     elif one_look:  # no true log-likelihood ratio with a normal distribution lets more than this through
-        extrapolated = special.ndtri(_SAME_SEX * RATES) ** 2 / 2
+        extrapolated = np.array([normal_bound(_SAME_SEX * rate) for rate in RATES])
     else:  # and none at all lets more than this through, however often it is looked at
         extrapolated = -np.log(_SAME_SEX * RATES)
     thresholds = np.maximum(np.where(measured, thresholds, np.maximum(thresholds, extrapolated)), 0)
