@@ -10,7 +10,6 @@ import numpy as np
 from streamsv.features.quality import NOTABLE_LOSS, clipping, loss, no_treble, wrong_law
 from streamsv.verify.digits import fits_its_text
 from streamsv.verify.evidence import Evidence
-from streamsv.verify.line import line_fault
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Scorer
@@ -57,7 +56,7 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
         detail = f"too little speech: {seconds:.1f} s, and enrolment needs {MIN_SECONDS:g} s (20 s is better)"
         return Enrolment(replace(verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
     quality = np.add.reduce([evidence.quality for evidence in heard])
-    fault = line_fault(scorer.model.line_vectors(voiceprint.pooled[None])[0], quality)
+    fault = scorer.model.line_fault(voiceprint.pooled, quality)
     refusals = {
         Reason.CLIPPING: clipping(quality),
         Reason.DISTORTED: wrong_law(quality),

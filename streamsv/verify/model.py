@@ -16,7 +16,7 @@ from streamsv.models.network import Network
 from streamsv.verify.calibration import Calibration, Fusion
 from streamsv.verify.cohort import unit
 from streamsv.verify.digits import Digits
-from streamsv.verify.line import N_AXES, LineModel
+from streamsv.verify.line import N_AXES, LineFault, LineModel, line_fault
 from streamsv.verify.opinion import Opinion
 
 
@@ -81,6 +81,10 @@ class Model:
     def line_vectors(self, pooled: np.ndarray) -> np.ndarray:
         """Return `LineModel.vectors`, or those of an ordinary line if the model has no such part."""
         return self.line.vectors(pooled) if self.line else np.zeros((len(pooled), N_AXES + 3), np.float32)
+
+    def line_fault(self, pooled: np.ndarray, quality: np.ndarray) -> LineFault | None:
+        """Find the worst fault in some speech, from its pooled statistics and the sums of `quality.measure`."""
+        return line_fault(self.line_vectors(pooled[None])[0], quality)
 
 
 @cache

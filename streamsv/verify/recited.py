@@ -4,7 +4,6 @@ import numpy as np
 
 from streamsv.verify.digits import Recitation, fits_its_text
 from streamsv.verify.evidence import Evidence
-from streamsv.verify.line import line_fault
 from streamsv.verify.outcomes import Decision, Reason
 from streamsv.verify.scoring import Claimed, Scorer
 from streamsv.verify.trial import Trial, Verdicts
@@ -32,7 +31,7 @@ class RecitedTrial(Trial):
                 self._pending, Decision.NOT_ENOUGH_SPEECH, None, None, "no digits were heard in time"
             )
             return
-        self._final, self._fault = True, line_fault(scorer.model.line_vectors(self._speech()[None])[0], self._quality)
+        self._final, self._fault = True, scorer.model.line_fault(self._speech(), self._quality)
         leads = digits.leads(claimed.aliases, claimed.digits, recitation)
         shares, _ = scorer.shared_line(claimed.lines, self._speech())
         leads = np.minimum(leads, (1 - shares) * leads)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsv.features.quality import no_quality
 from streamsv.verify.evidence import ATTENTION, WINDOW, Block, Evidence, pooled_of, speech_of
-from streamsv.verify.line import LineFault, line_fault
+from streamsv.verify.line import LineFault
 from streamsv.verify.opinion import MOST_PENALTY, SHARE
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.scoring import Claimed, Scorer
@@ -158,7 +158,7 @@ class Trial:
         else:
             ratios = scorer.late_ratios(claimed, speech)
         self.ratios, self._final = ratios, final
-        self._fault = line_fault(scorer.model.line_vectors(speech[None])[0], self._quality)
+        self._fault = scorer.model.line_fault(speech, self._quality)
         if self._has_embedding.any():  # Nobody has measured what a large network makes of a faulty line.
             _, penalties = scorer.shared_line(claimed.lines, speech)
             self._advised = self._has_embedding & (penalties < MOST_PENALTY) & (self._fault is None)
