@@ -9,9 +9,9 @@ from streamsv.engine.playback import listen, warm_up
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
-from tests.peers import Subscriber, enrol
-from tests.speech import VOICES, digits, speech
-from tools.servers import Mosquitto, NotInstalledError, Postgres, Service
+from tests.support.peers import Subscriber, enrol
+from tests.support.servers import Mosquitto, NotInstalledError, Postgres, Service
+from tests.support.speech import VOICES, digits, speech
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)

@@ -10,9 +10,9 @@ from prometheus_client import REGISTRY
 
 from streamsv import Client
 from streamsv.service import metrics
-from tests.peers import Dialler
-from tests.speech import speech
-from tools.servers import LOOPBACK, eventually, free_port, program
+from tests.support.peers import Dialler
+from tests.support.servers import LOOPBACK, eventually, free_port, program
+from tests.support.speech import speech
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 

@@ -8,7 +8,7 @@ import soxr
 
 from streamsv import InputError, Verifier, Voiceprint
 from streamsv.verify.scoring import Scorer
-from tests.speech import digits, path_of, saved, speech, verdicts
+from tests.support.speech import digits, path_of, saved, speech, verdicts
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 from accuracy import Benchmarks
-from platforms import PACKET
-from servers import program
 
 from streamsv.audio import RATE
 from streamsv.engine.engine import Engine
@@ -34,6 +32,8 @@ from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.outcomes import Verdict
 from streamsv.verify.scoring import Policy
 from streamsv.verify.voiceprint import FORMAT, Voiceprint
+from tests.support.platforms import PACKET
+from tests.support.servers import program
 
 
 def usage(pid: int) -> tuple[float, int]:

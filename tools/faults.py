@@ -24,12 +24,22 @@ import numpy as np
 from accuracy import Benchmarks, parser
 from crowd import Crowd, usage
 from load import PACKET_SECONDS, Line, Listener, dial, packets_of
-from platforms import WEBSOCKET_CLOSE, encoded, websocket_frame
-from servers import ADMIN, LOOPBACK, Mosquitto, Postgres, Service, eventually, free_port, listening, program
 
 from streamsv.settings import Settings
 from streamsv.store.keys import Key
 from streamsv.store.store import Store
+from tests.support.platforms import WEBSOCKET_CLOSE, encoded, websocket_frame
+from tests.support.servers import (
+    ADMIN,
+    LOOPBACK,
+    Mosquitto,
+    Postgres,
+    Service,
+    eventually,
+    free_port,
+    listening,
+    program,
+)
 
 N_CALLS, CALL_SECONDS = 200, 10
 ROOM = 125

@@ -20,13 +20,13 @@ import picows
 import uvloop
 from crowd import pin
 from load import dial, packets_of, play
-from servers import LOOPBACK, free_port
 
 from streamsv.cli.tables import print_table
 from streamsv.plugin import Address
 from streamsv.service.sources import SourceHost
 from streamsv.service.switchboard import TICK_SECONDS
 from streamsv.settings import Settings
+from tests.support.servers import LOOPBACK, free_port
 
 N_CALLS, SECONDS = 500, 4
 FLOORS = {

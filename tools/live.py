@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from crowd import Crowd, Expected, pin, usage
 from load import Line, Listener, dial, packets_of, play
-from servers import LOOPBACK, Mosquitto, Service
 
 from streamsv.settings import Settings
+from tests.support.servers import LOOPBACK, Mosquitto, Service
 
 CALL_SECONDS, MEASURED_SECONDS = 60, 30
 MOST_CALLS = 4000

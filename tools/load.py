@@ -15,7 +15,8 @@ from urllib.parse import quote
 import numpy as np
 import paho.mqtt.client as mqtt
 import platforms
-from servers import LOOPBACK, eventually
+
+from tests.support.servers import LOOPBACK, eventually
 
 PACKET_SECONDS = 0.02
 SLOTS = 10

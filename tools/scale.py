@@ -22,9 +22,7 @@ import soundfile
 from accuracy import Benchmarks, parser
 from crowd import Crowd, timed, usage
 from load import Listener, dial, packets_of
-from platforms import encoded
 from playwright.sync_api import expect, sync_playwright
-from servers import ADMIN, LOOPBACK, Mosquitto, Service, chromium_options, program
 
 from streamsv import Verifier
 from streamsv.audio import RATE
@@ -32,6 +30,8 @@ from streamsv.cli.tables import print_table
 from streamsv.settings import Settings
 from streamsv.training.lists import Entry, by_speaker, read_list
 from streamsv.verify.cohort import SITE_VOICES
+from tests.support.platforms import encoded
+from tests.support.servers import ADMIN, LOOPBACK, Mosquitto, Service, chromium_options, program
 
 
 def command(*words: object) -> str:

@@ -24,8 +24,6 @@ import soundfile
 from accuracy import Benchmarks, parser
 from crowd import CORES, Crowd, timed
 from load import dial
-from platforms import encoded
-from servers import eventually
 
 from streamsv.audio import RATE
 from streamsv.audio.stream import Format
@@ -34,6 +32,8 @@ from streamsv.engine.engine import Engine
 from streamsv.engine.playback import warm_up
 from streamsv.service.switchboard import TICK_SECONDS
 from streamsv.verify.scoring import Policy, Scorer
+from tests.support.platforms import encoded
+from tests.support.servers import eventually
 
 LOADS = {"audiosocket": (1000, 1500, 2000), "rtp": (1000, 1500), "twilio": (600, 1200)}
 

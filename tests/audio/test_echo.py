@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.samples import Samples
-from tests.speech import HANDSETS, as_pcm, speech, through
+from tests.support.speech import HANDSETS, as_pcm, speech, through
 
 AGENT = as_pcm(speech("john", "enrol")[:120_000], -20)
 CALLER = as_pcm(speech("linda")[:120_000], -26)

@@ -9,8 +9,8 @@ from scipy.signal import correlate
 
 from streamsv.audio.files import Recording
 from streamsv.errors import InputError
-from tests.speech import saved, speech
-from tools.servers import program
+from tests.support.servers import program
+from tests.support.speech import saved, speech
 
 
 @pytest.mark.parametrize(

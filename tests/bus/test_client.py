@@ -14,10 +14,10 @@ import pytest
 
 from streamsv import Client, InputError
 from streamsv.bus.schemas import json_schemas
-from tests.peers import Dialler, certificate
-from tests.speech import digits, speech
+from tests.support.peers import Dialler, certificate
+from tests.support.servers import LOOPBACK, free_port
+from tests.support.speech import digits, speech
 from tools import schemas
-from tools.servers import LOOPBACK, free_port
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.speech import VOICES, path_of, saved
+from tests.support.speech import VOICES, path_of, saved
 
 
 def write(name, rows):

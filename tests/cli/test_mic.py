@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soxr
 
-from tests.speech import speech
+from tests.support.speech import speech
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not ctypes.util.find_library("portaudio"), reason="needs PortAudio on ALSA"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.speech import digits, path_of, saved, speech
+from tests.support.speech import digits, path_of, saved, speech
 
 
 def test_enrol_verify_show_and_delete(streamsv, monkeypatch):

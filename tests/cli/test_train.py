@@ -9,8 +9,8 @@ from streamsv.engine.playback import listen
 from streamsv.training.signals import at_speed
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy
-from tests.large import toy_network
-from tests.speech import HANDSETS, as_pcm, crowd, digits, path_of, saved, speech, through
+from tests.support.large import toy_network
+from tests.support.speech import HANDSETS, as_pcm, crowd, digits, path_of, saved, speech, through
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from streamsv.engine.playback import listen, play, settle
 from streamsv.verify.enrolment import Known, enrol
 from streamsv.verify.scoring import Policy, Scorer
 from streamsv.verify.text import PROMPT_DIGITS
-from tests.speech import as_pcm, digits, speech, verdicts
+from tests.support.speech import as_pcm, digits, speech, verdicts
 
 TEXT = "47190263"
 TIME = np.arange(2400) / 8000

@@ -10,7 +10,7 @@ from streamsv.engine.playback import listen, play, settle
 from streamsv.handset.compensation import Approach
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.scoring import Policy, Scorer
-from tests.speech import HANDSETS, VOICES, as_pcm, decisions, speech, through, verdicts
+from tests.support.speech import HANDSETS, VOICES, as_pcm, decisions, speech, through, verdicts
 
 TIME = np.arange(20 * 8000) / 8000
 RNG = np.random.default_rng(0)

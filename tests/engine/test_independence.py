@@ -12,7 +12,7 @@ from streamsv.engine.engine import Engine
 from streamsv.engine.events import Decided, Ended, HandsetDecided
 from streamsv.engine.playback import play
 from streamsv.verify.scoring import Policy
-from tests.speech import VOICES, speech
+from tests.support.speech import VOICES, speech
 
 PCM = np.concatenate([speech("linda"), speech("linda")[:80_000], speech("john")[:100_000]])
 AUDIO = {Format(): PCM.tobytes(), Format("s16be", 16_000): PCM.repeat(2).astype(">i2").tobytes()}

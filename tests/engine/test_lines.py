@@ -15,8 +15,8 @@ from streamsv.training.signals import at_level
 from streamsv.verify.enrolment import Known, add_to, enrol, voiceprint_of
 from streamsv.verify.scoring import Policy
 from streamsv.verify.watchlist import Watchlist
-from tests.speech import VOICES, as_pcm, decisions, keyed, speech, verdicts, with_loss
-from tools.platforms import encoded
+from tests.support.platforms import encoded
+from tests.support.speech import VOICES, as_pcm, decisions, keyed, speech, verdicts, with_loss
 
 ECHO = as_pcm(speech("john", "enrol"), -48)
 """The agent's voice, as it comes back on the caller's side."""

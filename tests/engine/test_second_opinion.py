@@ -7,8 +7,8 @@ from streamsv.engine.events import Decided, Ended, EnrolmentHeard, OpinionWanted
 from streamsv.engine.playback import play
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
-from tests.large import always_in_doubt
-from tests.speech import speech
+from tests.support.large import always_in_doubt
+from tests.support.speech import speech
 
 
 @pytest.fixture(scope="module")

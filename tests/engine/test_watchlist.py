@@ -12,7 +12,7 @@ from streamsv.verify.cohort import unit
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer
 from streamsv.verify.watchlist import Watchlist, coarse, nearest
-from tests.speech import speech
+from tests.support.speech import speech
 
 
 def watching(model, voice):

@@ -4,7 +4,7 @@ from scipy import fft, linalg, signal
 
 from streamsv.features.cave import WINDOW, FrontEnd, speech_mean, with_deltas
 from streamsv.features.spectrum import mel_filters
-from tests.speech import speech
+from tests.support.speech import speech
 
 SAMPLES = speech("john")[8000:16_000]
 

@@ -8,7 +8,7 @@ from streamsv.features.cepstra import N_CEPSTRA, Cepstra
 from streamsv.features.framing import BLOCK, FRAME, HOP, SPAN, Framer, stack
 from streamsv.features.normalising import MEMORY, levelled, no_colour, uncoloured
 from streamsv.features.spectrum import N_BANDS, PITCH, analyse
-from tests.speech import speech
+from tests.support.speech import speech
 
 
 @pytest.fixture(scope="module")

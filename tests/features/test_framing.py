@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamsv.features.framing import BLOCK, STEP, Framer, stack
 from streamsv.features.level import foreground
 from streamsv.features.packet_loss import LONGEST_HOLE, SHORTEST_HOLE, close_holes, new_run
-from tests.speech import as_pcm, keyed, speech, with_loss
+from tests.support.speech import as_pcm, keyed, speech, with_loss
 
 SPEECH = as_pcm(speech("linda")[:80_000])
 

@@ -3,8 +3,8 @@ import pytest
 
 from streamsv.errors import InputError
 from streamsv.models.large import LargeNetwork, find_network
-from tests.large import toy_network
-from tests.speech import speech
+from tests.support.large import toy_network
+from tests.support.speech import speech
 
 
 @pytest.mark.parametrize("n_samples", [100, 24_000])

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.peers import Subscriber, enrol
-from tools.servers import LOOPBACK, Mosquitto, Service
+from tests.support.peers import Subscriber, enrol
+from tests.support.servers import LOOPBACK, Mosquitto, Service
 
 SOURCES = "asterisk-ws", "twilio", "freeswitch", "genesys", "rtp", "siprec", "stream"
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streamsv.plugin import Format, InputError
 from streamsv_audiosocket.protocol import Audio, Hangup, Parser, Start
-from tools.platforms import frame
+from tests.support.platforms import frame
 
 CALL = uuid.UUID(int=7)
 START = frame(0x01, CALL.bytes)

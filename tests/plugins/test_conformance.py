@@ -14,11 +14,11 @@ import pytest
 
 from streamsv.audio import g711
 from streamsv.verify.scoring import Scorer
-from tests.peers import Dialler
-from tests.speech import speech, verdicts
-from tools import platforms
-from tools.platforms import METADATA, SCRIPTS, cut, frame, offer, rtp_packets, sip, websocket_frame
-from tools.servers import LOOPBACK
+from tests.support import platforms
+from tests.support.peers import Dialler
+from tests.support.platforms import METADATA, SCRIPTS, cut, frame, offer, rtp_packets, sip, websocket_frame
+from tests.support.servers import LOOPBACK
+from tests.support.speech import speech, verdicts
 
 CALLER = g711.MU_LAW[np.frombuffer(platforms.encoded(speech("linda")[:96_000]), np.uint8)]
 AGENT = speech("john", "enrol")[: len(CALLER)]

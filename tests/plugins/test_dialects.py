@@ -14,8 +14,8 @@ from streamsv.plugin.dialect import Handshake
 from streamsv_genesys.signature import fault
 from streamsv_twilio.protocol import TwilioOptions
 from tests.plugins.fakes import PEER, NotingHost
-from tools import platforms
-from tools.platforms import audiohook
+from tests.support import platforms
+from tests.support.platforms import audiohook
 
 NOBODY = "00000000-0000-0000-0000-000000000000"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.speech import saved, speech
-from tools.platforms import METADATA, encoded, offer, sip
-from tools.servers import LOOPBACK, free_port, program
+from tests.support.platforms import METADATA, encoded, offer, sip
+from tests.support.servers import LOOPBACK, free_port, program
+from tests.support.speech import saved, speech
 
 
 @pytest.mark.parametrize("codec", ["pcm_mulaw", "pcm_alaw", "pcm_s16be", "pcm_s16be -ar 44100"])

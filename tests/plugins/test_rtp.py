@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from streamsv.plugin import InputError
 from streamsv_rtp.protocol import RtpOptions, Senders
 from tests.plugins.fakes import PEER, NotingHost
-from tools.platforms import rtcp_bye, rtp
+from tests.support.platforms import rtcp_bye, rtp
 
 
 def payload(n):

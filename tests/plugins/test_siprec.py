@@ -10,7 +10,7 @@ from streamsv_siprec.recorder import Link, Recorder
 from streamsv_siprec.recording import SiprecOptions
 from streamsv_siprec.sip import Framer, parse
 from tests.plugins.fakes import PEER, NotingHost
-from tools.platforms import METADATA, offer, rtp, sip
+from tests.support.platforms import METADATA, offer, rtp, sip
 
 CALLER = (PEER.host, 6002)
 ORACLE = """<recording xmlns="urn:ietf:params:xml:ns:recording" xmlns:v="urn:vendor">

@@ -12,10 +12,10 @@ from websockets.sync.client import connect
 
 from streamsv.plugin import Address
 from streamsv.plugin.dialect import Handshake, TokenOptions
-from tests.peers import certificate
 from tests.plugins.fakes import PEER
-from tests.speech import speech
-from tools.servers import LOOPBACK
+from tests.support.peers import certificate
+from tests.support.servers import LOOPBACK
+from tests.support.speech import speech
 
 
 def dial(port, target="/", scheme="ws", **options):

@@ -10,10 +10,10 @@ from streamsv.errors import InputError
 from streamsv.service.http.openapi import openapi
 from streamsv.service.http.tokens import Tokens
 from streamsv.settings import Settings
-from tests.peers import Dialler
-from tests.speech import digits, path_of, speech
-from tools.platforms import encoded
-from tools.servers import AGENT, LOOPBACK, eventually
+from tests.support.peers import Dialler
+from tests.support.platforms import encoded
+from tests.support.servers import AGENT, LOOPBACK, eventually
+from tests.support.speech import digits, path_of, speech
 
 ODD = "a/b {c}?#%2F <é>"
 

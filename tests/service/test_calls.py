@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from streamsv.verify.scoring import Scorer
-from tests.large import always_in_doubt
-from tests.peers import Dialler
-from tests.speech import as_pcm, digits, speech, verdicts
-from tools.platforms import frame
-from tools.servers import eventually
+from tests.support.large import always_in_doubt
+from tests.support.peers import Dialler
+from tests.support.platforms import frame
+from tests.support.servers import eventually
+from tests.support.speech import as_pcm, digits, speech, verdicts
 
 
 def place(service, bus, samples, kind="claim", **request):

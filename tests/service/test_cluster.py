@@ -10,9 +10,9 @@ import uuid
 import pytest
 
 from streamsv.store.keys import Key
-from tests.peers import Dialler, enrol, open_store
-from tests.speech import speech
-from tools.servers import eventually
+from tests.support.peers import Dialler, enrol, open_store
+from tests.support.servers import eventually
+from tests.support.speech import speech
 
 
 @pytest.fixture

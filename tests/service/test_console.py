@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.peers import Dialler, enrol
-from tests.speech import saved, speech
-from tools.servers import ADMIN, LOOPBACK, chromium_options, eventually
+from tests.support.peers import Dialler, enrol
+from tests.support.servers import ADMIN, LOOPBACK, chromium_options, eventually
+from tests.support.speech import saved, speech
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=90_000)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.peers import Dialler, Subscriber, enrol
-from tests.speech import speech
-from tools.servers import Service, eventually, free_port
+from tests.support.peers import Dialler, Subscriber, enrol
+from tests.support.servers import Service, eventually, free_port
+from tests.support.speech import speech
 
 
 def claimed_line(service, bus, speaker="linda"):

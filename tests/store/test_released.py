@@ -17,7 +17,7 @@ from streamsv.service.site import open_site
 from streamsv.settings import Settings
 from streamsv.store import archive
 from streamsv.store.store import Store
-from tests.speech import digits, path_of, saved
+from tests.support.speech import digits, path_of, saved
 
 RELEASED = Path(__file__).parent / "released"
 KEY = "A" * 43 + "="

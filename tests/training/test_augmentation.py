@@ -7,7 +7,7 @@ from streamsv.training.augment import Telephones
 from streamsv.training.examples import VoicePairs
 from streamsv.training.signals import at_level, istft, stft
 from streamsv.training.voice_changes import PERSONS, VoiceChange
-from tests.speech import VOICES, as_pcm, speech
+from tests.support.speech import VOICES, as_pcm, speech
 
 SPEECH = at_level(speech("john")[:40_000].astype(np.float32))
 TELEPHONES = Telephones([speech("cori")[::-1]], [speech("linda")])

@@ -11,7 +11,7 @@ from streamsv.training.metrics import Condition, equal_error_rate
 from streamsv.training.mixtures import fit_gmm, fit_transform, reestimate
 from streamsv.training.thresholds import Looks, fit_thresholds
 from streamsv.verify.calibration import RATES
-from tests.speech import digits
+from tests.support.speech import digits
 
 CENTRES = np.array([[-4, 0, 1], [4, 0, -1], [0, 5, 3], [0, -5, -3]])
 

@@ -7,7 +7,7 @@ from streamsv.models.bundle import Bundle
 from streamsv.models.network import Network
 from streamsv.training.augment import Telephones
 from streamsv.training.examples import VoicePairs
-from tests.speech import VOICES, speech
+from tests.support.speech import VOICES, speech
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from scipy import stats
 
 from streamsv.errors import InputError
 from streamsv.verify.text import DIGITS, digits_of, draw_prompt
-from tests.speech import digits
+from tests.support.speech import digits
 
 
 @pytest.mark.parametrize(

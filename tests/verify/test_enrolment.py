@@ -5,8 +5,8 @@ import soxr
 from streamsv.audio.g711 import A_LAW, MU_LAW
 from streamsv.engine.playback import listen
 from streamsv.verify.enrolment import Known, add_to, enrol
-from tests.speech import VOICES, as_pcm, speech, with_loss
-from tools.platforms import encoded
+from tests.support.platforms import encoded
+from tests.support.speech import VOICES, as_pcm, speech, with_loss
 
 
 def in_turns(first, second):

@@ -7,7 +7,7 @@ from streamsv.engine.playback import listen
 from streamsv.training.faults.spectral import lpc_vocoder
 from streamsv.training.signals import at_level
 from streamsv.verify.line import EXCESS, N_AXES, line_fault, sharing
-from tests.speech import VOICES, as_pcm, speech
+from tests.support.speech import VOICES, as_pcm, speech
 
 ORDINARY = np.zeros(N_AXES + 3)
 

@@ -10,7 +10,7 @@ from streamsv.handset.compensation import Approach
 from streamsv.verify.cohort import Cohort, nearest_mean, unit
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.scoring import Policy, Scorer
-from tests.speech import crowd, speech
+from tests.support.speech import crowd, speech
 
 
 @given(st.integers(2, 80), st.integers(0, 999))

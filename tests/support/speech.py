@@ -26,7 +26,7 @@ HANDSETS = {
 
 
 def path_of(voice, kind="call"):
-    ours = Path(__file__).parent / "voices" / f"{voice}-{kind}.wav"
+    ours = Path(__file__).parents[1] / "voices" / f"{voice}-{kind}.wav"
     return ours if ours.exists() else DEMO_VOICES / ours.name
 
 

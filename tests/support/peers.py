@@ -10,8 +10,8 @@ import paho.mqtt.client as mqtt
 
 from streamsv.settings import load_settings
 from streamsv.store.store import Store
-from tools.platforms import frame
-from tools.servers import LOOPBACK, eventually, program
+from tests.support.platforms import frame
+from tests.support.servers import LOOPBACK, eventually, program
 
 
 def open_store(folder):
