@@ -20,11 +20,11 @@ from streamsv.audio.files import Recording
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen
+from streamsv.evaluation.lists import Entry, read_list
+from streamsv.evaluation.metrics import conditions
+from streamsv.evaluation.trials import Results, evaluate
 from streamsv.handset.compensation import Approach
 from streamsv.training.corpus import read_recordings, read_voices
-from streamsv.training.evaluation import Results, evaluate
-from streamsv.training.lists import Entry, read_list
-from streamsv.training.metrics import conditions
 from streamsv.training.recipes import with_handsets
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy

@@ -16,12 +16,12 @@ from simulated import Simulator, add_shared_option
 
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
+from streamsv.evaluation.lists import read_list
 from streamsv.handset.selector import Handsets
 from streamsv.models.bundle import Bundle, require_vacant
 from streamsv.training.calibration import uncalibrated
 from streamsv.training.corpus import Labelled, Voice, read_voices, shuffled
 from streamsv.training.digits import Design, Spoken, read_strings, with_digits
-from streamsv.training.lists import read_list
 from streamsv.training.networks import train_gate
 from streamsv.training.recipes import with_handsets
 from streamsv.training.voices import calibrated_on, split_voices, with_encoder

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 
 from streamsv.audio import RATE
 from streamsv.cli.tables import print_table
+from streamsv.evaluation.lists import by_speaker, read_list
+from streamsv.evaluation.metrics import equal_error_rate
 from streamsv.training.augment import Telephones
 from streamsv.training.digits import Design, overall_variance, read_strings, train_digits, utterances
-from streamsv.training.lists import by_speaker, read_list
-from streamsv.training.metrics import equal_error_rate
 from streamsv.verify.text import digits_of
 
 TOPOLOGIES = [(1, 1), (1, 2), (2, 1), (2, 2), (2, 3), (3, 2), (3, 4)]

@@ -20,13 +20,13 @@ from accuracy import Benchmarks
 from streamsv.audio import RATE
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import Playback, listen, verdicts_of
-from streamsv.service.site import open_site
+from streamsv.evaluation.lists import by_speaker, read_list
 from streamsv.settings import Settings
+from streamsv.site.site import open_site
 from streamsv.store.models import keep_model
 from streamsv.store.speakers import Speaker, insert_speaker
 from streamsv.store.store import Store
 from streamsv.store.watchlist import Entry, insert_entry
-from streamsv.training.lists import by_speaker, read_list
 from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.outcomes import Verdict

@@ -14,11 +14,11 @@ from accuracy import HEADER, Benchmarks, in_groups, run, summary
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen, warm_up
+from streamsv.evaluation.lists import Entry, by_speaker, read_list
+from streamsv.evaluation.trials import evaluate
 from streamsv.training.augment import Telephones
 from streamsv.training.corpus import read_recordings
 from streamsv.training.digits import Design, read_strings, with_digits
-from streamsv.training.evaluation import evaluate
-from streamsv.training.lists import Entry, by_speaker, read_list
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
 from streamsv.verify.scoring import Policy, Scorer

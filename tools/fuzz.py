@@ -20,7 +20,8 @@ from typing import Any
 import atheris
 import msgspec
 import numpy as np
-import platforms
+
+from tests.support import platforms
 
 PACKAGES = [f"streamsv_{path.name.replace('-', '_')}" for path in (Path(__file__).parents[1] / "plugins").iterdir()]
 with atheris.instrument_imports(include=[*PACKAGES, "streamsv"], exclude=["streamsv.verify", "streamsv.features"]):

@@ -16,10 +16,10 @@ from streamsv.audio.samples import Samples
 from streamsv.audio.stream import to_int16
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import Playback, enrolment_of, listen, verdicts_of
+from streamsv.evaluation.lists import read_list
 from streamsv.features.framing import STEP_SECONDS, Framer
 from streamsv.handset.selector import same_handset
 from streamsv.training.corpus import Voice, read_voices
-from streamsv.training.lists import read_list
 from streamsv.training.signals import at_level
 from streamsv.verify.enrolment import Known, voiceprint_of
 from streamsv.verify.evidence import Evidence

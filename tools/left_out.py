@@ -15,12 +15,12 @@ from accuracy import run
 from build_model import backgrounds
 from hard import Hard
 
+from streamsv.evaluation.lists import read_list
 from streamsv.training.augment import Telephones
 from streamsv.training.corpus import read_voices
 from streamsv.training.examples import VoicePairs
 from streamsv.training.faults import Fault
 from streamsv.training.lines import HeardLines, Line, fit_line_model, simulated_lines
-from streamsv.training.lists import read_list
 from streamsv.training.voices import split_voices
 from streamsv.verify.model import Model
 

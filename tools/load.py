@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 import numpy as np
 import paho.mqtt.client as mqtt
-import platforms
 
+from tests.support import platforms
 from tests.support.servers import LOOPBACK, eventually
 
 PACKET_SECONDS = 0.02

@@ -27,8 +27,8 @@ from playwright.sync_api import expect, sync_playwright
 from streamsv import Verifier
 from streamsv.audio import RATE
 from streamsv.cli.tables import print_table
+from streamsv.evaluation.lists import Entry, by_speaker, read_list
 from streamsv.settings import Settings
-from streamsv.training.lists import Entry, by_speaker, read_list
 from streamsv.verify.cohort import SITE_VOICES
 from tests.support.platforms import encoded
 from tests.support.servers import ADMIN, LOOPBACK, Mosquitto, Service, chromium_options, program

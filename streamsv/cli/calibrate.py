@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 def calibrate(calls: List, out: Out, channel: Channel = None, model: ModelFolder = None, config: Config = None) -> None:
     """Refit scores and thresholds on a site's own calls: two or more for each speaker. Voiceprints stay valid."""
     from streamsv.cli.train import base_model
+    from streamsv.evaluation.lists import read_list
     from streamsv.training.corpus import read_recordings
-    from streamsv.training.lists import read_list
     from streamsv.training.recipes import recalibrated
 
     bundle, promise = recalibrated(base_model(config, model, out), read_recordings(read_list(calls, channel)))

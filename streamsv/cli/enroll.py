@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from streamsv.audio.files import Recording
-    from streamsv.service.site import Site
+    from streamsv.site.site import Site
 
 
 def enroll(
@@ -37,9 +37,9 @@ def enroll(
 ) -> None:
     """Make a speaker's voiceprint, or add to it if the speech verifies against it."""
     from streamsv.audio.files import Recording
-    from streamsv.service.site import open_site
+    from streamsv.progress import track
     from streamsv.settings import load_settings
-    from streamsv.training.progress import track
+    from streamsv.site.site import open_site
     from streamsv.verify.text import digits_of
 
     if (speaker is not None or text) if everyone else not files:
@@ -80,9 +80,9 @@ def _enrol(
 def _enrol_everyone(site: "Site", path: Path, channel: int | None, consent: str | None) -> int:
     """Returns how many files and speakers were left out. Only a failure of the store stops it."""
     from streamsv.cli.words import printable
+    from streamsv.evaluation.lists import by_speaker, read_list
+    from streamsv.progress import track
     from streamsv.store.database import StoreError
-    from streamsv.training.lists import by_speaker, read_list
-    from streamsv.training.progress import track
     from streamsv.verify.text import digits_of
 
     n_enrolled = n_skipped = 0

@@ -33,11 +33,12 @@ def evaluate(
 
     from streamsv.cli.tables import print_table
     from streamsv.engine.engine import Engine
+    from streamsv.evaluation import metrics
+    from streamsv.evaluation.lists import read_list
+    from streamsv.evaluation.report import write_report, write_scores
+    from streamsv.evaluation.trials import evaluate as run_trials
     from streamsv.handset.compensation import Approach
     from streamsv.settings import load_settings
-    from streamsv.training import evaluation, metrics
-    from streamsv.training.lists import read_list
-    from streamsv.training.report import write_report, write_scores
     from streamsv.verify.model import Model
     from streamsv.verify.scoring import Policy
 
@@ -55,7 +56,7 @@ def evaluate(
     for folder in filter(None, [scores and scores.parent, report]):
         folder.mkdir(parents=True, exist_ok=True)
 
-    results = evaluation.evaluate(engine, enrolments, claims)
+    results = run_trials(engine, enrolments, claims)
     for speaker, complaint in results.complaints.items():
         print(f"warning: enrolment of {speaker}: {complaint}", file=sys.stderr)
     if scores:

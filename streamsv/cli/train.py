@@ -32,7 +32,7 @@ def base_model(config: Path | None, model: Path | None, out: Path) -> "Bundle":
 
 def _backgrounds(folder: Path | None) -> "list[np.ndarray]":
     from streamsv.audio.files import Recording
-    from streamsv.training.lists import audio_files
+    from streamsv.evaluation.lists import audio_files
 
     sounds = [x for file in (audio_files(folder) if folder else []) if len(x := Recording(file, channel=1).samples())]
     if folder and not sounds:
@@ -53,8 +53,8 @@ def handsets(
     config: Config = None,
 ) -> None:
     """Train the handset selector, the biases and the background models. Columns: path, speaker, handset."""
+    from streamsv.evaluation.lists import read_list
     from streamsv.training.corpus import read_recordings
-    from streamsv.training.lists import read_list
     from streamsv.training.recipes import with_handsets
     from streamsv.verify.model import Model
     from streamsv.verify.scoring import Policy
@@ -85,9 +85,9 @@ def digits(
     config: Config = None,
 ) -> None:
     """Train the ten digits of any language. Columns: path, speaker, text."""
+    from streamsv.evaluation.lists import read_list
     from streamsv.training.augment import Telephones
     from streamsv.training.digits import Design, read_strings, with_digits
-    from streamsv.training.lists import read_list
 
     base, telephones = base_model(config, model, out), Telephones(_backgrounds(noise))
     strings = read_strings(read_list(recordings, channel, digits=True))
@@ -113,9 +113,9 @@ def voices(
     import logging
     from importlib.util import find_spec
 
+    from streamsv.evaluation.lists import read_list
     from streamsv.models.large import LargeNetwork, find_network
     from streamsv.training.corpus import read_voices
-    from streamsv.training.lists import read_list
     from streamsv.training.voices import calibrated_on, split_voices, with_encoder, with_opinion
 
     if network is None and not find_spec("torch"):

@@ -37,8 +37,8 @@ def verify(
     from streamsv.bus.messages import ClaimRequest, decision_event, stamp
     from streamsv.cli.tables import print_json
     from streamsv.cli.words import describe
-    from streamsv.service.site import open_site
     from streamsv.settings import load_settings
+    from streamsv.site.site import open_site
     from streamsv.verify.outcomes import Decision
     from streamsv.verify.text import digits_of
     from streamsv.verify.voiceprint import checked_text

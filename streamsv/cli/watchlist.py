@@ -25,8 +25,8 @@ def add(
 ) -> None:
     """Put a voice on the watchlist."""
     from streamsv.audio.files import Recording
-    from streamsv.service.site import open_site
     from streamsv.settings import load_settings
+    from streamsv.site.site import open_site
     from streamsv.verify.voiceprint import checked_text
 
     with open_site(load_settings(config, data=data, model=model)) as site:

@@ -14,7 +14,7 @@ from streamsv.engine.recital import seconds_allowed
 from streamsv.service.clerk import UNAVAILABLE, Clerk
 from streamsv.service.herald import Herald
 from streamsv.service.lane import Lane
-from streamsv.service.site import Errand, outcome_of_hit
+from streamsv.site.site import Errand, outcome_of_hit
 from streamsv.store.speakers import Speaker
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.text import draw_prompt

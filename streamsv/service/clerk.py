@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from streamsv.errors import InputError
-from streamsv.service.site import ERASED, Site
 from streamsv.service.threads import Answer, Helper
+from streamsv.site.site import ERASED, Site
 from streamsv.store.outcomes import Outcome
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 

@@ -23,10 +23,10 @@ from streamsv.service.consultant import Consultant
 from streamsv.service.keeper import Keeper
 from streamsv.service.outbox import Outbox
 from streamsv.service.roll import Roll
-from streamsv.service.site import Site, open_site
 from streamsv.service.sources import find_sources, server_tls
 from streamsv.service.switchboard import Switchboard
 from streamsv.settings import Settings
+from streamsv.site.site import Site, open_site
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Lists, augmentation, training recipes and evaluation."""
+"""Augmentation, training recipes and calibration."""

@@ -10,7 +10,7 @@ from streamsv.engine.playback import listen, play
 from streamsv.features.framing import BLOCK, STEP
 from streamsv.handset.compensation import Approach, Compensation
 from streamsv.models.bundle import Bundle
-from streamsv.training.progress import track
+from streamsv.progress import track
 from streamsv.training.sites import Sites
 from streamsv.training.thresholds import Looks, Promise, fit_shortfall, fit_thresholds, fit_weights
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, Calibration, Fusion, terms

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsv.audio import RATE
-from streamsv.training.lists import Entry
-from streamsv.training.progress import track
+from streamsv.evaluation.lists import Entry
+from streamsv.progress import track
 
 MAX_KEPT_ASIDE = 100
 

@@ -12,12 +12,12 @@ from streamsv.audio.stream import to_int16
 from streamsv.engine.engine import Engine
 from streamsv.engine.playback import listen
 from streamsv.errors import InputError
+from streamsv.evaluation.lists import Entry
 from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
 from streamsv.models.bundle import Bundle
+from streamsv.progress import track
 from streamsv.training.augment import Telephones
 from streamsv.training.corpus import read_recordings, shuffled
-from streamsv.training.lists import Entry
-from streamsv.training.progress import track
 from streamsv.training.signals import at_speed
 from streamsv.training.sites import MIN_SPEAKERS, Sites, to_keep_aside
 from streamsv.training.thresholds import fit_thresholds, fit_weights

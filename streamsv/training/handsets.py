@@ -20,9 +20,9 @@ from streamsv.handset.jensen import handset_probabilities, jensen_difference
 from streamsv.handset.selector import LATEST_FRAMES, N_SHAPE, UNKNOWN, Handsets, residual_bias
 from streamsv.models.gmm import Gmm
 from streamsv.models.network import Network
+from streamsv.progress import track
 from streamsv.training.corpus import shuffled
 from streamsv.training.mixtures import fit_gmm, fit_transform
-from streamsv.training.progress import track
 from streamsv.verify.model import Backgrounds
 
 MIN_SECONDS = 20

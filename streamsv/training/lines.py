@@ -9,9 +9,9 @@ from scipy import linalg
 
 from streamsv.features.framing import BLOCK
 from streamsv.models.network import Network, moments_of
+from streamsv.progress import track
 from streamsv.training.examples import SPILL, VoicePairs, encoder_rows
 from streamsv.training.faults.ruin import RUINS
-from streamsv.training.progress import track
 from streamsv.training.signals import at_level, at_speed, log_uniform
 from streamsv.training.voice_changes import PERSONS, VoiceChange
 from streamsv.verify.cohort import general_level, unit

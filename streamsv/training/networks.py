@@ -12,10 +12,10 @@ import torch
 
 from streamsv.errors import InputError
 from streamsv.models.network import Network
+from streamsv.progress import progress_bar
 from streamsv.training.example_pool import ExamplePool
 from streamsv.training.examples import GatePairs, Recipe, VoicePairs
 from streamsv.training.objectives import GateObjective, Objective, VoiceObjective
-from streamsv.training.progress import progress_bar
 from streamsv.training.trainable import Muon
 
 log = logging.getLogger(__name__)

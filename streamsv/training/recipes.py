@@ -9,10 +9,10 @@ import numpy as np
 from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
 from streamsv.models.network import Network
+from streamsv.progress import track
 from streamsv.training.calibration import Rehearsal, calibrate_default, calibrate_paper
 from streamsv.training.corpus import Labelled, shuffled
 from streamsv.training.handsets import Heard, find_classes, speech_frames, train_handsets
-from streamsv.training.progress import track
 from streamsv.training.sites import MIN_SPEAKERS, to_keep_aside
 from streamsv.training.thresholds import Promise
 

@@ -13,12 +13,12 @@ from streamsv.features.framing import BLOCK
 from streamsv.models.bundle import Bundle
 from streamsv.models.large import LargeNetwork
 from streamsv.models.network import Network
+from streamsv.progress import track
 from streamsv.training.augment import Telephones
 from streamsv.training.calibration import Rehearsal, calibrate_default
 from streamsv.training.corpus import Voice, keep_aside
 from streamsv.training.examples import VoicePairs, encoder_rows
 from streamsv.training.lines import HeardLines, fit_line_model, simulated_lines
-from streamsv.training.progress import track
 from streamsv.training.signals import excerpt
 from streamsv.training.sites import MIN_SPEAKERS
 from streamsv.training.thresholds import Promise

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsv.models.gmm import Gmm
 from streamsv.models.hmm import N_SILENCES, SILENCE, Search, Words
-from streamsv.training.progress import track
+from streamsv.progress import track
 
 _FIRST_LENGTH = 6  # states in every word, until their durations are known
 _PHONEME_FRAMES = 11  # there is no lexicon, so a word has a phoneme for each 110 ms that it lasts

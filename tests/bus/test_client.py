@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from streamsv import Client, InputError
-from streamsv.bus.schemas import json_schemas
+from streamsv.bus.schemas import asyncapi, json_schemas
+from streamsv.service.http.openapi import openapi
 from tests.support.peers import Dialler, certificate
 from tests.support.servers import LOOPBACK, free_port
 from tests.support.speech import digits, speech
-from tools import schemas
 
 
 @contextmanager
@@ -33,7 +33,10 @@ def running(*command):
 
 
 def test_the_published_schemas_are_those_of_the_types():
-    assert {name: (schemas.FOLDER / name).read_text() for name in schemas.documents()} == schemas.documents()
+    """tools/schemas.py writes them."""
+    published = {file.stem: json.loads(file.read_text()) for file in (Path(__file__).parents[2] / "docs/api").iterdir()}
+    schemas = {f"{kind}.schema": schema for kind, schema in json_schemas().items()}
+    assert published == json.loads(json.dumps({"asyncapi": asyncapi(), "openapi": openapi(), **schemas}))
 
 
 def test_claims_and_enrolments_are_awaited_and_every_message_fits_its_schema(serve, bus, mosquitto):

@@ -13,8 +13,8 @@ import pytest
 
 from streamsv.audio.files import Recording
 from streamsv.errors import InputError
-from streamsv.service.site import open_site
 from streamsv.settings import Settings
+from streamsv.site.site import open_site
 from streamsv.store import archive
 from streamsv.store.store import Store
 from tests.support.speech import digits, path_of, saved

@@ -3,11 +3,11 @@ import pytest
 from scipy import stats
 
 from streamsv.errors import InputError
+from streamsv.evaluation.metrics import Condition, equal_error_rate
 from streamsv.models.gmm import Gmm
 from streamsv.training.augment import Telephones
 from streamsv.training.digits import Design, Spoken, utterances
 from streamsv.training.handsets import fit_phi
-from streamsv.training.metrics import Condition, equal_error_rate
 from streamsv.training.mixtures import fit_gmm, fit_transform, reestimate
 from streamsv.training.thresholds import Looks, fit_thresholds
 from streamsv.verify.calibration import RATES

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import ndtri
 
-from streamsv.training.evaluation import Results
-from streamsv.training.lists import Entry
-from streamsv.training.metrics import POOLED, Condition, error_curve, table
+from streamsv.evaluation.lists import Entry
+from streamsv.evaluation.metrics import POOLED, Condition, error_curve, table
+from streamsv.evaluation.trials import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from streamsv.training.evaluation import Results
-from streamsv.training.lists import Entry
+from streamsv.evaluation.lists import Entry
+from streamsv.evaluation.trials import Results
 from streamsv.verify.outcomes import Decision
 
 POOLED = "all trials"

@@ -2,7 +2,7 @@ import pytest
 
 from streamsv.audio.files import Recording
 from streamsv.errors import InputError
-from streamsv.training.lists import Entry, read_list
+from streamsv.evaluation.lists import Entry, read_list
 
 
 @pytest.mark.parametrize(

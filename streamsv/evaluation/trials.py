@@ -10,8 +10,8 @@ from streamsv.audio.files import Recording
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import Decided
 from streamsv.engine.playback import listen, play, with_embedding
-from streamsv.training.lists import Entry, by_speaker
-from streamsv.training.progress import track
+from streamsv.evaluation.lists import Entry, by_speaker
+from streamsv.progress import track
 from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import enrol, voiceprint_of
 from streamsv.verify.outcomes import Decision

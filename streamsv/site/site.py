@@ -8,8 +8,8 @@ from typing import NamedTuple
 from streamsv.audio.samples import Audio
 from streamsv.engine.playback import Playback, enrolment_of, verdicts_of
 from streamsv.errors import InputError
-from streamsv.service.standards import Standards
 from streamsv.settings import Settings
+from streamsv.site.scorers import Standards
 from streamsv.store.audit import Deed
 from streamsv.store.outcomes import MAX_FAILURES, Outcome
 from streamsv.store.speakers import ConflictError, OptedOutError, Speaker

@@ -1,0 +1,1 @@
+"""Measuring error rates: lists of recordings, trials, metrics and reports."""
