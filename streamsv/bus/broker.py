@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import aiomqtt
 
 from streamsv.errors import InputError
-from streamsv.plugin import Address
+from streamsv.validation import Address
 
 
 def _tls(ca: str | None = None, cert: str | None = None, key: str | None = None) -> ssl.SSLContext:

@@ -24,7 +24,7 @@ from streamsv.bus.messages import (
     checked_request,
 )
 from streamsv.bus.topics import Topics, canonical
-from streamsv.plugin.dialect import BAD_JSON
+from streamsv.validation import BAD_JSON
 
 MAX_WAITING = 10_000
 """Events that one reader may leave unread."""

@@ -9,10 +9,9 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from streamsv.errors import InputError
-from streamsv.plugin.dialect import BAD_JSON
+from streamsv.validation import BAD_JSON, checked_text
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 from streamsv.verify.text import digits_of
-from streamsv.verify.voiceprint import checked_text
 
 MAX_REQUEST_BYTES = 4096
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -17,7 +17,7 @@ def audit(
 ) -> None:
     """Show who enrolled, verified or erased whom, newest first."""
     from streamsv.store.views import RecordView
-    from streamsv.verify.voiceprint import checked_text
+    from streamsv.validation import checked_text
 
     with open_store(config, data) as store:
         records = store.audit.latest(limit, subject=checked_text(subject) if subject else "")

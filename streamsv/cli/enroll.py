@@ -61,8 +61,8 @@ def _enrol(
     consent: str | None,
     skip: "Callable[[InputError], None] | None" = None,
 ) -> None:
+    from streamsv.validation import checked_text
     from streamsv.verify.outcomes import Decision
-    from streamsv.verify.voiceprint import checked_text
 
     speaker = checked_text(speaker)
     consent = None if consent is None else checked_text(consent, f"consent reference of {speaker}")

@@ -22,9 +22,9 @@ from streamsv.bus.broker import Broker
 from streamsv.bus.messages import CALL_EVENTS, DecisionEvent, EndEvent, PromptEvent
 from streamsv.bus.topics import Topics
 from streamsv.cli.words import COLOURS, describe
-from streamsv.plugin import Address
 from streamsv.service.worker import worker
 from streamsv.settings import Settings
+from streamsv.validation import Address
 from streamsv.verify.outcomes import Decision
 from streamsv.verify.text import DIGITS
 

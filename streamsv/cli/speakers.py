@@ -16,7 +16,7 @@ app = Typer(no_args_is_help=True, help="List, erase, export and import enrolled 
 
 
 def _name(speaker: str) -> str:
-    from streamsv.verify.voiceprint import checked_text
+    from streamsv.validation import checked_text
 
     return checked_text(speaker)
 

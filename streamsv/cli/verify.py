@@ -39,9 +39,9 @@ def verify(
     from streamsv.cli.words import describe
     from streamsv.settings import load_settings
     from streamsv.site.site import open_site
+    from streamsv.validation import checked_text
     from streamsv.verify.outcomes import Decision
     from streamsv.verify.text import digits_of
-    from streamsv.verify.voiceprint import checked_text
 
     settings = load_settings(
         config,

@@ -27,7 +27,7 @@ def add(
     from streamsv.audio.files import Recording
     from streamsv.settings import load_settings
     from streamsv.site.site import open_site
-    from streamsv.verify.voiceprint import checked_text
+    from streamsv.validation import checked_text
 
     with open_site(load_settings(config, data=data, model=model)) as site:
         said = [(Recording(file, channel=channel), None) for file in files]
@@ -47,7 +47,7 @@ def list_entries(json: Json = False, data: Data = None, config: Config = None) -
 @app.command()
 def remove(name: Name, yes: Yes = False, data: Data = None, config: Config = None) -> None:
     """Erase an entry."""
-    from streamsv.verify.voiceprint import checked_text
+    from streamsv.validation import checked_text
 
     with open_store(config, data) as store:
         if not yes:

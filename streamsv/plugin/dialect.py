@@ -15,9 +15,9 @@ import msgspec
 from streamsv.errors import InputError
 from streamsv.plugin.interface import Address, Options, is_loopback
 from streamsv.plugin.leg import Leg
+from streamsv.validation import BAD_JSON as BAD_JSON
 
 Message = TypeVar("Message")
-BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 def bad_message(error: Exception) -> InputError:

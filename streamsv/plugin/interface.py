@@ -17,33 +17,12 @@ import ssl
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from ipaddress import ip_address
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
-from urllib.parse import urlsplit
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from streamsv.audio.stream import Format
-from streamsv.errors import InputError
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        with suppress(ValueError):
-            parts = urlsplit(f"//{text}")
-            if parts.hostname and parts.port is not None and parts.netloc == text:
-                return cls(parts.hostname, parts.port)
-        raise InputError(f"expected an address such as 127.0.0.1:9092, not {text!r}")
-
-    @classmethod
-    def of(cls, listener: socket.socket) -> Self:
-        return cls(*listener.getsockname()[:2])
+from streamsv.validation import Address as Address
 
 
 def is_loopback(host: str) -> bool:

@@ -8,7 +8,7 @@ from amqtt.broker import Broker
 from amqtt.errors import BrokerError
 
 from streamsv.errors import InputError
-from streamsv.plugin import Address
+from streamsv.validation import Address
 
 log = logging.getLogger(__name__)
 

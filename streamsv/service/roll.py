@@ -10,9 +10,9 @@ import msgspec
 
 from streamsv.bus.messages import CallView, Status
 from streamsv.bus.topics import Topics
-from streamsv.plugin.dialect import BAD_JSON
 from streamsv.service.bus import Bus
 from streamsv.service.switchboard import Switchboard
+from streamsv.validation import BAD_JSON
 
 _PATIENCE_SECONDS = 1
 Limit = Annotated[int, msgspec.Meta(ge=1, le=500)]

@@ -14,7 +14,6 @@ from streamsv.bus.topics import Topics, canonical
 from streamsv.engine.engine import Engine
 from streamsv.engine.events import OpinionWanted
 from streamsv.errors import InputError
-from streamsv.plugin.dialect import BAD_JSON
 from streamsv.plugin.interface import Watcher
 from streamsv.service import metrics
 from streamsv.service.bus import Bus
@@ -25,7 +24,7 @@ from streamsv.service.outbox import MAX_EVENTS, Outbox
 from streamsv.service.session import Office, Session
 from streamsv.service.waiting import WaitingRoom
 from streamsv.settings import Settings
-from streamsv.verify.voiceprint import MAX_TEXT
+from streamsv.validation import BAD_JSON, MAX_TEXT
 
 log = logging.getLogger(__name__)
 

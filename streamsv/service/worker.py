@@ -15,7 +15,6 @@ from streamsv.bus.messages import Status
 from streamsv.bus.topics import Topics
 from streamsv.engine.playback import warm_up
 from streamsv.errors import InputError
-from streamsv.plugin import Address
 from streamsv.service import metrics
 from streamsv.service.bus import Bus
 from streamsv.service.clerk import Clerk
@@ -27,6 +26,7 @@ from streamsv.service.sources import find_sources, server_tls
 from streamsv.service.switchboard import Switchboard
 from streamsv.settings import Settings
 from streamsv.site.site import Site, open_site
+from streamsv.validation import Address
 
 log = logging.getLogger(__name__)
 

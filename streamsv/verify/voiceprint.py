@@ -1,6 +1,5 @@
 """What is kept of a voice: sums over its speech, from which no audio can be rebuilt."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -12,18 +11,7 @@ from streamsv.errors import InputError
 from streamsv.features.framing import STEP_SECONDS
 
 FORMAT = 1
-MAX_TEXT = 256
 _MAX_SIGNATURES = 8
-
-
-def checked_text(text: str, what: str = "speaker") -> str:
-    """An id in the one spelling that is stored: composed accents, and no space at the ends."""
-    text = unicodedata.normalize("NFC", text).strip()
-    if not 0 < len(text) <= MAX_TEXT:
-        raise InputError(f"the {what} must have 1 to {MAX_TEXT} characters, not {len(text)}")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
-        raise InputError(f"the {what} must not hold control characters")
-    return text
 
 
 def seconds_of(pooled: np.ndarray) -> float:

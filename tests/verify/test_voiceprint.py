@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsv.errors import InputError
-from streamsv.verify.voiceprint import FORMAT, Voiceprint, checked_text
+from streamsv.validation import checked_text
+from streamsv.verify.voiceprint import FORMAT, Voiceprint
 
 FORMAT_1 = bytes.fromhex(
     "87a9657874726163746f72a165a47365656ec3a6706f6f6c6564929102c4080000c8420000803fa86d69787475726573929101c40400000040"

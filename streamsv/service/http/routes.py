@@ -19,7 +19,7 @@ from streamsv.bus.messages import MAX_REQUEST_BYTES, checked_request
 from streamsv.errors import InputError
 from streamsv.service.http.desk import Desk, RefusedError
 from streamsv.service.http.tokens import Role
-from streamsv.verify.voiceprint import checked_text
+from streamsv.validation import checked_text
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 _BODY_SECONDS = 10

@@ -14,7 +14,6 @@ from typing import Any
 from aiohttp import web
 
 from streamsv.errors import InputError
-from streamsv.plugin import Address
 from streamsv.plugin.sockets import Acceptor
 from streamsv.service import metrics
 from streamsv.service.http.desk import MAX_UPLOAD_BYTES, Desk, RefusedError
@@ -25,6 +24,7 @@ from streamsv.service.sources import bind
 from streamsv.service.worker import Worker
 from streamsv.store.database import StoreError
 from streamsv.store.speakers import ConflictError
+from streamsv.validation import Address
 
 log = logging.getLogger(__name__)
 _unheard = logging.Logger("aiohttp", logging.CRITICAL + 1)  # it would log a bad request's lines, a token among them

@@ -11,8 +11,8 @@ from streamsv.service.http.desk import Desk, Sound, Upload
 from streamsv.service.http.routes import missing, route
 from streamsv.service.http.tokens import Role, User
 from streamsv.store.views import EntryView, OptOutView, RecordView, SpeakerView, view_of
+from streamsv.validation import checked_text
 from streamsv.verify.outcomes import Verdict
-from streamsv.verify.voiceprint import checked_text
 
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Id = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00]*$")]
