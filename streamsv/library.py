@@ -8,14 +8,14 @@ import numpy as np
 
 from streamsv.audio.files import Recording
 from streamsv.audio.samples import Audio, Narrower, Samples, as_floats
-from streamsv.engine.playback import Playback, enrolment_of, verdicts_of
+from streamsv.engine.offline import OfflineCall, enrolment_of, verdicts_of
 from streamsv.errors import InputError
-from streamsv.verify.cohort import SITE_VOICES
-from streamsv.verify.enrolment import Known
+from streamsv.verify.digits.text import digits_of
+from streamsv.verify.enrolment import EnrolledVoice
 from streamsv.verify.model import Model, shipped_models
 from streamsv.verify.outcomes import Verdict
-from streamsv.verify.scoring import Policy, Scorer
-from streamsv.verify.text import digits_of
+from streamsv.verify.score_norm import SITE_VOICES
+from streamsv.verify.scorer import Policy, Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 Sound = np.ndarray | str | PathLike[str]
@@ -33,7 +33,7 @@ def _audio(sound: Sound, rate: int | None, channel: int | None) -> Audio:
 class Stream:
     """A live call with one claim, made by `Verifier.stream`."""
 
-    def __init__(self, playback: Playback, narrower: Narrower) -> None:
+    def __init__(self, playback: OfflineCall, narrower: Narrower) -> None:
         self._playback, self._narrower = playback, narrower
 
     def feed(self, samples: np.ndarray) -> list[Verdict]:
@@ -101,9 +101,9 @@ class Verifier:
     ) -> Stream:
         return Stream(self._claim(voiceprint, text), Narrower(int(rate), channel))
 
-    def _claim(self, voiceprint: Voiceprint, text: str | None) -> Playback:
+    def _claim(self, voiceprint: Voiceprint, text: str | None) -> OfflineCall:
         digits = None if text is None else digits_of(text)
-        return Playback.claiming(self._known(voiceprint), self._name(voiceprint), digits)
+        return OfflineCall.claiming(self._known(voiceprint), self._name(voiceprint), digits)
 
     def _name(self, voiceprint: Voiceprint | None) -> str:
         """A claimed voice is left out of the others."""
@@ -114,10 +114,10 @@ class Verifier:
         )
         return next(same, "")
 
-    def _known(self, voiceprint: Voiceprint) -> Known:
+    def _known(self, voiceprint: Voiceprint) -> EnrolledVoice:
         """A voiceprint from a model that was once shipped is judged by that model."""
         if voiceprint.extractor not in self._scorers:
             if not (model := shipped_models().get(voiceprint.extractor)):
                 raise InputError("the voiceprint was made by another model; give that model's folder to Verifier")
             self._scorers[model.extractor] = Scorer(model, self._scorer.policy, self._others)
-        return Known(self._scorers[voiceprint.extractor], voiceprint)
+        return EnrolledVoice(self._scorers[voiceprint.extractor], voiceprint)

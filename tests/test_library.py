@@ -7,7 +7,7 @@ import pytest
 import soxr
 
 from streamsv import InputError, Verifier, Voiceprint
-from streamsv.verify.scoring import Scorer
+from streamsv.verify.scorer import Scorer
 from tests.support.speech import digits, path_of, saved, speech, verdicts
 
 

@@ -19,7 +19,7 @@ from streamsv.audio import RATE
 from streamsv.audio.files import Recording
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import listen
+from streamsv.engine.offline import listen
 from streamsv.evaluation.lists import Entry, read_list
 from streamsv.evaluation.metrics import conditions
 from streamsv.evaluation.trials import Results, evaluate
@@ -27,7 +27,7 @@ from streamsv.handset.compensation import Approach
 from streamsv.training.corpus import read_recordings, read_voices
 from streamsv.training.recipes import with_handsets
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy
+from streamsv.verify.scorer import Policy
 
 
 def caller(trial: Entry) -> str:

@@ -20,8 +20,8 @@ from streamsv.evaluation.lists import read_list
 from streamsv.handset.selector import Handsets
 from streamsv.models.bundle import Bundle, require_vacant
 from streamsv.training.calibration import uncalibrated
-from streamsv.training.corpus import Labelled, Voice, read_voices, shuffled
-from streamsv.training.digits import Design, Spoken, read_strings, with_digits
+from streamsv.training.corpus import LabelledRecording, Voice, read_voices, shuffled
+from streamsv.training.digits import Design, DigitString, read_strings, with_digits
 from streamsv.training.networks import train_gate
 from streamsv.training.recipes import with_handsets
 from streamsv.training.voices import calibrated_on, split_voices, with_encoder
@@ -33,12 +33,12 @@ HANDSET_SECONDS = 14
 MISFIT_LIMIT = 0.6  # studio speech through the seen handsets passes this on 96 % of calls
 
 
-def through_seen_handsets(voices: Sequence[Voice], simulator: Simulator) -> list[Labelled]:
+def through_seen_handsets(voices: Sequence[Voice], simulator: Simulator) -> list[LabelledRecording]:
     """LibriSpeech's readers alone: the others' own microphones would blur the handsets."""
     readers = [voice for voice in voices if voice.name.startswith("ls") and voice.seconds >= 12]
     rng = np.random.default_rng(0)
     return [
-        Labelled(voice.name, name, simulator.call(voice.samples[: HANDSET_SECONDS * RATE], handset, rng))
+        LabelledRecording(voice.name, name, simulator.call(voice.samples[: HANDSET_SECONDS * RATE], handset, rng))
         for voice in sorted(readers, key=lambda voice: shuffled(voice.name))[:HANDSET_SPEAKERS]
         for name, handset in simulator.handsets.items()
         if handset["seen"]
@@ -53,7 +53,7 @@ def tightened(bundle: Bundle) -> Bundle:
     )
 
 
-def english_digits(shared: Path) -> dict[str, list[Spoken]]:
+def english_digits(shared: Path) -> dict[str, list[DigitString]]:
     lists = (read_list(shared / f"data/{name}.tsv", digits=True) for name in ("train", "studio"))
     return read_strings([entry for entries in lists for entry in entries])
 
@@ -68,9 +68,9 @@ def build(voices: Sequence[Voice], shared: Path, checkpoints: Path) -> Bundle:
     bundle = Bundle({}).replacing(gate=gate, calibration=uncalibrated())
     bundle = with_encoder(bundle, speech, ENCODER_MINUTES, checkpoints / "encoder.pt")
     bundle = with_handsets(bundle, through_seen_handsets([v for v in voices if v not in aside], Simulator(shared)))
-    bundle, promise = calibrated_on(tightened(bundle), aside, speech.telephones)
-    logging.info("%s", promise)
-    return with_digits(bundle, english_digits(shared), Design(), speech.telephones)
+    bundle, report = calibrated_on(tightened(bundle), aside, speech.simulator)
+    logging.info("%s", report)
+    return with_digits(bundle, english_digits(shared), Design(), speech.simulator)
 
 
 def main() -> None:

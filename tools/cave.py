@@ -17,9 +17,9 @@ from streamsv.audio import RATE
 from streamsv.cli.tables import print_table
 from streamsv.evaluation.lists import by_speaker, read_list
 from streamsv.evaluation.metrics import equal_error_rate
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import ChannelSimulator
 from streamsv.training.digits import Design, overall_variance, read_strings, train_digits, utterances
-from streamsv.verify.text import digits_of
+from streamsv.verify.digits.text import digits_of
 
 TOPOLOGIES = [(1, 1), (1, 2), (2, 1), (2, 2), (2, 3), (3, 2), (3, 4)]
 FIXED_FLOOR = 0.005
@@ -32,12 +32,12 @@ class System:
     def __init__(self, benchmarks: Benchmarks, design: Design) -> None:
         by_name = read_strings(read_list(benchmarks.folder / "digits/train.tsv", digits=True))
         strings = [string for own in by_name.values() for string in own]
-        taught = utterances(strings, design.front_end, Telephones(), sum(len(s.samples) for s in strings) / RATE)
+        taught = utterances(strings, design.front_end, ChannelSimulator(), sum(len(s.samples) for s in strings) / RATE)
         self.digits, self.variance = train_digits(taught, design), overall_variance(taught)
 
         def heard(entry):
             statics = design.front_end.statics(entry.recording.samples())
-            return self.digits.recitation(digits_of(entry.text), statics).statistics
+            return self.digits.align(digits_of(entry.text), statics).statistics
 
         enrolments, trials = benchmarks.lists("digits", "trials.tsv", "enroll-4.tsv")
         self.enrolled = {name: [heard(entry) for entry in own] for name, own in by_speaker(enrolments).items()}

@@ -19,7 +19,7 @@ from accuracy import Benchmarks
 
 from streamsv.audio import RATE
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import Playback, listen, verdicts_of
+from streamsv.engine.offline import OfflineCall, listen, verdicts_of
 from streamsv.evaluation.lists import by_speaker, read_list
 from streamsv.settings import Settings
 from streamsv.site.site import open_site
@@ -27,10 +27,10 @@ from streamsv.store.models import keep_model
 from streamsv.store.speakers import Speaker, insert_speaker
 from streamsv.store.store import Store
 from streamsv.store.watchlist import Entry, insert_entry
-from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.outcomes import Verdict
-from streamsv.verify.scoring import Policy
+from streamsv.verify.score_norm import SITE_VOICES
+from streamsv.verify.scorer import Policy
 from streamsv.verify.voiceprint import FORMAT, Voiceprint
 from tests.support.platforms import PACKET
 from tests.support.servers import program
@@ -128,7 +128,7 @@ class Crowd:
         with open_site(settings) as site:
             for n, samples in enumerate(recordings):
                 known, expected = site.for_claim(name := f"caller-{n}").known, Expected([], [])
-                playback = Playback.claiming(known, name, None, site.standards.watchlists)
+                playback = OfflineCall.claiming(known, name, None, site.standards.watchlists)
                 for packet, piece in enumerate(samples.reshape(-1, PACKET)):
                     for verdict in verdicts_of(playback.feed(piece.tobytes())):
                         expected.verdicts.append(verdict)

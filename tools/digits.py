@@ -13,16 +13,16 @@ from accuracy import HEADER, Benchmarks, in_groups, run, summary
 
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import listen, warm_up
+from streamsv.engine.offline import listen, warm_up
 from streamsv.evaluation.lists import Entry, by_speaker, read_list
 from streamsv.evaluation.trials import evaluate
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import ChannelSimulator
 from streamsv.training.corpus import read_recordings
 from streamsv.training.digits import Design, read_strings, with_digits
+from streamsv.verify.digits.text import DIGITS, PROMPT_DIGITS, digits_of
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy, Scorer
-from streamsv.verify.text import DIGITS, PROMPT_DIGITS, digits_of
+from streamsv.verify.scorer import Policy, Scorer
 
 Change = Callable[[list[str], int, np.random.Generator], list[str]]
 CHANGES: dict[str, Change] = {
@@ -50,7 +50,7 @@ class Digits(Benchmarks):
     @cached_property
     def arabic_model(self) -> Model:
         strings = read_strings(read_list(self.folder / "digits/train.tsv", digits=True))
-        return Model(with_digits(self.model.bundle, strings, Design(), Telephones()))
+        return Model(with_digits(self.model.bundle, strings, Design(), ChannelSimulator()))
 
     def benchmark(self) -> None:
         """The `digits` benchmark in two folds, with digits trained on its own list."""

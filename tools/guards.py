@@ -15,15 +15,15 @@ from streamsv.audio.files import Recording
 from streamsv.audio.samples import Samples
 from streamsv.audio.stream import to_int16
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import Playback, enrolment_of, listen, verdicts_of
+from streamsv.engine.offline import OfflineCall, enrolment_of, listen, verdicts_of
 from streamsv.evaluation.lists import read_list
 from streamsv.features.framing import STEP_SECONDS, Framer
 from streamsv.handset.selector import same_handset
 from streamsv.training.corpus import Voice, read_voices
 from streamsv.training.signals import at_level
-from streamsv.verify.enrolment import Known, voiceprint_of
-from streamsv.verify.evidence import Evidence
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.enrolment import EnrolledVoice, voiceprint_of
+from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.statistics import CallStatistics
 from streamsv.verify.voiceprint import Voiceprint
 
 MUSIC = Path("/usr/share/asterisk/moh")
@@ -49,7 +49,7 @@ class Guards(Benchmarks):
     def engine(self) -> Engine:
         return Engine(self.model, Policy())
 
-    def hear(self, *pieces: np.ndarray) -> Evidence:
+    def hear(self, *pieces: np.ndarray) -> CallStatistics:
         return listen(self.engine, [piece.tobytes() for piece in pieces])
 
     @cached_property
@@ -127,7 +127,7 @@ class Guards(Benchmarks):
             loud = to_int16(at_level(own.astype(np.float32), -20) * 32768)
             cases = {"a quiet client": [quiet], "echo alone": [echo], "12 s of echo first": [echo[: 12 * RATE], loud]}
             for name, pieces in cases.items():
-                playback = Playback.claiming(Known(scorer, self.voiceprints[speaker]), speaker, None)
+                playback = OfflineCall.claiming(EnrolledVoice(scorer, self.voiceprints[speaker]), speaker, None)
                 outcomes[name][verdicts_of(playback.finish(x.tobytes() for x in pieces))[-1].decision] += 1
         for name, counts in outcomes.items():
             print(f"  {name}: {shares(counts)}")

@@ -23,11 +23,11 @@ from streamsv.audio import RATE
 from streamsv.audio.files import Recording
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided
-from streamsv.engine.playback import enrolment_of, play
+from streamsv.engine.messages import Decided
+from streamsv.engine.offline import enrolment_of, play
 from streamsv.training.signals import at_level, excerpt, istft, mixed, stft
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.scorer import Policy, Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 HEADER = ["", "enrolments refused %", "impostors accepted %", "clients accepted %", "rejected", "poor_audio %"]

@@ -16,11 +16,11 @@ from build_model import backgrounds
 from hard import Hard
 
 from streamsv.evaluation.lists import read_list
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import ChannelSimulator
 from streamsv.training.corpus import read_voices
 from streamsv.training.examples import VoicePairs
 from streamsv.training.faults import Fault
-from streamsv.training.lines import HeardLines, Line, fit_line_model, simulated_lines
+from streamsv.training.lines import Line, LineStatistics, fit_line_model, simulated_lines
 from streamsv.training.voices import split_voices
 from streamsv.verify.model import Model
 
@@ -42,14 +42,14 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class NotingTelephones(Telephones):
+class NotingSimulator(ChannelSimulator):
     """Notes the name of each fault that it applies."""
 
     applied: set[str] = field(default_factory=set)
 
     @cached_property
     def faults(self) -> dict[str, tuple[Fault, float]]:
-        plain = Telephones(self.noises, self.voices).faults
+        plain = ChannelSimulator(self.noises, self.voices).faults
         return {name: (partial(self._apply, name, fault), weight) for name, (fault, weight) in plain.items()}
 
     def _apply(self, name: str, fault: Fault, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -59,25 +59,25 @@ class NotingTelephones(Telephones):
 
 def noted_lines(speech: VoicePairs, faults: list[set[str]]) -> Iterator[Line]:
     """Simulate the lines that the line model is fitted on, and append each one's kind and faults to `faults`."""
-    telephones = NotingTelephones(speech.telephones.noises, speech.telephones.voices)
-    for line in simulated_lines(VoicePairs(speech.voices, telephones)):
-        faults.append({line.kind, *telephones.applied})
-        telephones.applied.clear()
+    simulator = NotingSimulator(speech.simulator.noises, speech.simulator.voices)
+    for line in simulated_lines(VoicePairs(speech.voices, simulator)):
+        faults.append({line.kind, *simulator.applied})
+        simulator.applied.clear()
         yield line
 
 
 class LeftOut(Hard):
-    def heard_lines(self) -> tuple[HeardLines, list[set[str]]]:
+    def heard_lines(self) -> tuple[LineStatistics, list[set[str]]]:
         speech, _ = split_voices(read_voices(read_list(self.shared / "data/train.tsv")), backgrounds(self.shared))
         faults: list[set[str]] = []
-        return HeardLines.of(self.model.encoder, noted_lines(speech, faults)), faults
+        return LineStatistics.of(self.model.encoder, noted_lines(speech, faults)), faults
 
     def left_out(self) -> None:
         """Each condition, with its kind of fault left out of the line model."""
         (heard, faults), found = self.heard_lines(), {}
         for name, kinds in KINDS.items():
             kept = np.array([kinds.isdisjoint(own) for own in faults])
-            others = HeardLines(heard.kinds[kept], heard.moments[kept])
+            others = LineStatistics(heard.kinds[kept], heard.moments[kept])
             line = fit_line_model(self.model.encoder, self.model.cohort, others)
             found[name] = self.measure(self.sites(Model(self.model.bundle.replacing(line=line))), name)
         self.table(found)

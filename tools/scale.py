@@ -29,7 +29,7 @@ from streamsv.audio import RATE
 from streamsv.cli.tables import print_table
 from streamsv.evaluation.lists import Entry, by_speaker, read_list
 from streamsv.settings import Settings
-from streamsv.verify.cohort import SITE_VOICES
+from streamsv.verify.score_norm import SITE_VOICES
 from tests.support.platforms import encoded
 from tests.support.servers import ADMIN, LOOPBACK, Mosquitto, Service, chromium_options, program
 

@@ -29,9 +29,9 @@ from streamsv.audio import RATE
 from streamsv.audio.stream import Format
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import warm_up
+from streamsv.engine.offline import warm_up
 from streamsv.service.switchboard import TICK_SECONDS
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.scorer import Policy, Scorer
 from tests.support.platforms import encoded
 from tests.support.servers import eventually
 

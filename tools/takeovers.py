@@ -14,9 +14,9 @@ from guards import MUSIC, Guards
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
 from streamsv.cli.tables import print_table
-from streamsv.engine.playback import Playback, verdicts_of
+from streamsv.engine.offline import OfflineCall, verdicts_of
 from streamsv.verify.outcomes import Verdict
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.scorer import Policy, Scorer
 
 LINES = "another telephone", "the same telephone"
 
@@ -53,9 +53,9 @@ class Takeovers(Guards):
     def scorer_without(self, stranger: str) -> Scorer:
         return Scorer(self.model, Policy(), {name: p for name, p in self.voiceprints.items() if name != stranger})
 
-    def claimed_between(self, pair: Pair, before: list[np.ndarray]) -> Playback:
+    def claimed_between(self, pair: Pair, before: list[np.ndarray]) -> OfflineCall:
         """Open a call, play `before`, and claim the client."""
-        scorer, playback = self.scorer_without(pair.stranger), Playback(self.engine, call := self.engine.open())
+        scorer, playback = self.scorer_without(pair.stranger), OfflineCall(self.engine, call := self.engine.open())
         playback.feed(b"".join(piece.tobytes() for piece in before))
         call.claim([None], scorer, scorer.claimed({pair.client: self.voiceprints[pair.client]}))
         return playback
@@ -138,7 +138,7 @@ class Takeovers(Guards):
             for recording, names in claims.items():
                 samples, claimed = recording.samples(), scorer.claimed({name: self.voiceprints[name] for name in names})
                 for at in 5, 12, 30:
-                    playback = Playback(self.engine, call := self.engine.open())
+                    playback = OfflineCall(self.engine, call := self.engine.open())
                     playback.feed(samples[: at * RATE].tobytes())
                     call.claim(names, scorer, claimed)
                     decisions = [v.decision for v in verdicts_of(playback.finish([samples[at * RATE :].tobytes()]))]

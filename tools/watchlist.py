@@ -15,10 +15,10 @@ from crowd import Crowd
 
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import Playback, warm_up
+from streamsv.engine.offline import OfflineCall, warm_up
 from streamsv.settings import Settings
-from streamsv.verify.enrolment import Known
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.enrolment import EnrolledVoice
+from streamsv.verify.scorer import Policy, Scorer
 from streamsv.verify.watchlist import Watchlist
 
 SIZES = 15, 100, 1000
@@ -27,7 +27,7 @@ RATE = Settings().watchlist_false_alarm_rate
 
 def alarm(watchlists: list[Watchlist], crowd: Crowd, audio: bytes) -> bool:
     engine = Engine(crowd.model, Policy(), watchlists)
-    (playback := Playback(engine, engine.open())).finish([audio])
+    (playback := OfflineCall(engine, engine.open())).finish([audio])
     return playback.hit is not None
 
 
@@ -65,7 +65,9 @@ def cost(crowd: Crowd) -> None:
         for samples, voice in zip(crowd.samples(seconds), crowd.voices, strict=True):
             for screened in (0, 1):
                 began = time.process_time()
-                Playback.claiming(Known(scorer, voice), "", None, [watchlist] * screened).finish([samples.tobytes()])
+                OfflineCall.claiming(EnrolledVoice(scorer, voice), "", None, [watchlist] * screened).finish(
+                    [samples.tobytes()]
+                )
                 spent[screened] += time.process_time() - began
         print(f"a watchlist of 10,000 adds {100 * (spent[1] / spent[0] - 1):.1f} % to a call of {seconds} s")
 

@@ -10,8 +10,8 @@ import msgspec
 
 from streamsv.errors import InputError
 from streamsv.validation import BAD_JSON, checked_text
+from streamsv.verify.digits.text import digits_of
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.text import digits_of
 
 MAX_REQUEST_BYTES = 4096
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

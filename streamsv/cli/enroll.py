@@ -40,7 +40,7 @@ def enroll(
     from streamsv.progress import track
     from streamsv.settings import load_settings
     from streamsv.site.site import open_site
-    from streamsv.verify.text import digits_of
+    from streamsv.verify.digits.text import digits_of
 
     if (speaker is not None or text) if everyone else not files:
         raise InputError("give a SPEAKER and one FILE or more, or else --list")
@@ -83,7 +83,7 @@ def _enrol_everyone(site: "Site", path: Path, channel: int | None, consent: str 
     from streamsv.evaluation.lists import by_speaker, read_list
     from streamsv.progress import track
     from streamsv.store.database import StoreError
-    from streamsv.verify.text import digits_of
+    from streamsv.verify.digits.text import digits_of
 
     n_enrolled = n_skipped = 0
 

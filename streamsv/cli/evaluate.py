@@ -40,7 +40,7 @@ def evaluate(
     from streamsv.handset.compensation import Approach
     from streamsv.settings import load_settings
     from streamsv.verify.model import Model
-    from streamsv.verify.scoring import Policy
+    from streamsv.verify.scorer import Policy
 
     settings = load_settings(
         config, model=model, false_accept_rate=false_accept_rate, false_reject_rate=false_reject_rate, phi=phi

@@ -25,8 +25,8 @@ from streamsv.cli.words import COLOURS, describe
 from streamsv.service.worker import worker
 from streamsv.settings import Settings
 from streamsv.validation import Address
+from streamsv.verify.digits.text import DIGITS
 from streamsv.verify.outcomes import Decision
-from streamsv.verify.text import DIGITS
 
 VOICES = Path(__file__).parent / "voices"
 DIGIT_SAMPLES = 6400

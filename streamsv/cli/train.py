@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from streamsv.cli.calibrate import print_promise
+from streamsv.cli.calibrate import print_report
 from streamsv.cli.options import Channel, Config, List, ModelFolder, Out, Phi
 from streamsv.errors import InputError
 
@@ -57,7 +57,7 @@ def handsets(
     from streamsv.training.corpus import read_recordings
     from streamsv.training.recipes import with_handsets
     from streamsv.verify.model import Model
-    from streamsv.verify.scoring import Policy
+    from streamsv.verify.scorer import Policy
 
     base, phi = base_model(config, model, out), Policy(phi=phi).phi
     bundle = with_handsets(base, read_recordings(read_list(recordings, channel)), reference, first_order, classes, phi)
@@ -86,12 +86,12 @@ def digits(
 ) -> None:
     """Train the ten digits of any language. Columns: path, speaker, text."""
     from streamsv.evaluation.lists import read_list
-    from streamsv.training.augment import Telephones
+    from streamsv.training.augment import ChannelSimulator
     from streamsv.training.digits import Design, read_strings, with_digits
 
-    base, telephones = base_model(config, model, out), Telephones(_backgrounds(noise))
+    base, simulator = base_model(config, model, out), ChannelSimulator(_backgrounds(noise))
     strings = read_strings(read_list(recordings, channel, digits=True))
-    bundle = with_digits(base, strings, Design(lpcc, cepstra, states, gaussians, flooring), telephones)
+    bundle = with_digits(base, strings, Design(lpcc, cepstra, states, gaussians, flooring), simulator)
     bundle.save(out)
     print(f"wrote model {bundle.fingerprint()} to {out}")
 
@@ -128,7 +128,7 @@ def voices(
     noises = _backgrounds(noise)
     speech, aside = split_voices(read_voices(read_list(recordings, channel)), noises)
     bundle = with_encoder(base, speech, minutes, checkpoint) if network is None else with_opinion(base, onnx, speech)
-    bundle, promise = calibrated_on(bundle, aside, speech.telephones)
+    bundle, report = calibrated_on(bundle, aside, speech.simulator)
     bundle.save(out)
     if network is None:
         from streamsv.training.networks import before_decay
@@ -136,4 +136,4 @@ def voices(
         checkpoint.unlink()
         before_decay(checkpoint).unlink(missing_ok=True)
     print(f"wrote model {bundle.fingerprint()} to {out}")
-    print_promise(promise)
+    print_report(report)

@@ -40,8 +40,8 @@ def verify(
     from streamsv.settings import load_settings
     from streamsv.site.site import open_site
     from streamsv.validation import checked_text
+    from streamsv.verify.digits.text import digits_of
     from streamsv.verify.outcomes import Decision
-    from streamsv.verify.text import digits_of
 
     settings = load_settings(
         config,

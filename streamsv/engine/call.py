@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from streamsv.audio.stream import Format
-from streamsv.engine.ear import Ear
+from streamsv.engine.audio_buffer import PCM, Feed
 from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.events import (
+from streamsv.engine.extractor import OnlineExtractor
+from streamsv.engine.inbox import Inbox
+from streamsv.engine.messages import (
     Decided,
     Ended,
     EnrolmentHeard,
@@ -23,20 +25,18 @@ from streamsv.engine.events import (
     Prompted,
     Recognised,
 )
-from streamsv.engine.feed import PCM, Feed
-from streamsv.engine.inbox import Inbox
-from streamsv.engine.recital import Recital
 from streamsv.features.framing import Steps
 from streamsv.handset.compensation import compensation_for
-from streamsv.verify.digits import Recitation
+from streamsv.verify.digits.decision import RecitedTrial
+from streamsv.verify.digits.decoder import DigitDecoder
+from streamsv.verify.digits.models import DigitAlignment
 from streamsv.verify.enrolment import Enrolment, add_to, enrol
-from streamsv.verify.evidence import ATTENTION, Evidence, speech_of
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.recited import RecitedTrial
-from streamsv.verify.scoring import Claimed, Policy, Scorer
-from streamsv.verify.trial import Trial, Verdicts
-from streamsv.verify.watchlist import Hit, Watchlist
+from streamsv.verify.scorer import ClaimedVoices, Policy, Scorer
+from streamsv.verify.sequential import Trial, Verdicts
+from streamsv.verify.statistics import DECISION_BLOCKS, CallStatistics, speech_of
+from streamsv.verify.watchlist import Watchlist, WatchlistMatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class _Claim:
     tickets: Sequence[Any]
     trial: Trial
     model: Model
-    ear: Ear
+    ear: OnlineExtractor
     progress: bool
 
 
@@ -65,12 +65,12 @@ class Call:
         thorough: bool,
     ) -> None:
         self._policy, self._watchlists, self._wake, self._thorough = policy, watchlists, wake, thorough
-        self.hit: Hit | None = None
+        self.hit: WatchlistMatch | None = None
         self.owner = owner
         self._urgent: deque[Callable[[], None]] = deque()  # done before any further block
         self._feed = Feed()
         self._inbox = Inbox(self._feed, partial(wake, self))
-        self._ear = Ear(model, policy)
+        self._ear = OnlineExtractor(model, policy)
         self._ears = {model.extractor: self._ear}  # a voiceprint from another model needs that model's ear
         self._claims: list[_Claim] = []
         self._enrolling: Enrolling | None = None
@@ -89,7 +89,7 @@ class Call:
         self,
         tickets: Sequence[Any],
         scorer: Scorer,
-        claimed: Claimed,
+        claimed: ClaimedVoices,
         attempt: int = 0,
         progress: bool = False,
         text: str | None = None,
@@ -103,8 +103,8 @@ class Call:
 
     def recite(self, text: str) -> None:
         """Add to the evidence the digits that the caller is about to say."""
-        recital = Recital(self._ear.model.require_digits(), text)
-        self._inbox.put(partial(self._feed.recite, None, recital, self._ear, self.evidence.recitations.append))
+        recital = DigitDecoder(self._ear.model.require_digits(), text)
+        self._inbox.put(partial(self._feed.recite, None, recital, self._ear, self.stats.alignments.append))
 
     def stop_reciting(self, ticket: Any) -> None:
         """Time is up for this request's digits."""
@@ -135,19 +135,19 @@ class Call:
         self._inbox.put(self.abort)
 
     @property
-    def evidence(self) -> Evidence:
-        return self._ear.evidence
+    def stats(self) -> CallStatistics:
+        return self._ear.stats
 
     def glance(self) -> Glance:
-        evidence, handset, enrolling = self.evidence, self._ear.handset_so_far(), self._enrolling
+        stats, handset, enrolling = self.stats, self._ear.handset_so_far(), self._enrolling
         names = self._ear.model.handsets.names.tolist()
         shares = dict(zip(names, handset.shares.round(3).tolist(), strict=True)) if handset else {}
         score, threshold = next((c.trial.standing() for c in self._claims if c.trial.undecided), (None, None))
         jensen = handset.jensen if handset else None
         percent = enrolling.percent(self._heard(enrolling)) if enrolling else None
         return Glance(
-            evidence.speech_seconds,
-            evidence.handset_name,
+            stats.speech_seconds,
+            stats.handset_name,
             shares,
             jensen,
             self._ear.phi,
@@ -182,7 +182,7 @@ class Call:
                 self._screen(ear)
                 for claim in self._claims:
                     if claim.ear is ear:
-                        self._report(claim, claim.trial.hear(ear.evidence, block))
+                        self._report(claim, claim.trial.hear(ear.stats, block))
         if self._enrolling:
             self._advance_enrolment(self._enrolling)
 
@@ -208,36 +208,34 @@ class Call:
 
     def _attentive(self) -> bool:
         open_request = self._enrolling is not None or any(c.trial.undecided or c.trial.wary for c in self._claims)
-        is_early = any(ear.position < ATTENTION for ear in self._ears.values())
+        is_early = any(ear.position < DECISION_BLOCKS for ear in self._ears.values())
         return self._thorough or is_early or open_request
 
-    def _ear_of(self, model: Model) -> Ear:
+    def _ear_of(self, model: Model) -> OnlineExtractor:
         if model.extractor not in self._ears:
-            self._ears[model.extractor] = Ear(model, self._policy)
+            self._ears[model.extractor] = OnlineExtractor(model, self._policy)
         return self._ears[model.extractor]
 
     def _announce_handset(self, now: bool = False) -> None:
-        evidence = self.evidence
-        is_due = not self._announced and (now or not evidence.may_be_echo)
-        if is_due and (handset := evidence.handset) and evidence.handset_name:
+        stats = self.stats
+        is_due = not self._announced and (now or not stats.may_be_echo)
+        if is_due and (handset := stats.handset) and stats.handset_name:
             self._announced, compensation = True, compensation_for(self._policy.approach, handset)
             self.events.append(
-                HandsetDecided(
-                    evidence.handset_name, handset.jensen, handset.misfit, compensation, evidence.speech_seconds
-                )
+                HandsetDecided(stats.handset_name, handset.jensen, handset.misfit, compensation, stats.speech_seconds)
             )
 
-    def _screen(self, ear: Ear, now: bool = False) -> None:
+    def _screen(self, ear: OnlineExtractor, now: bool = False) -> None:
         if not self.hit and (watchlists := self._watchlists()) and (hit := ear.screen(watchlists, now)):
             self.hit = hit
-            self.events.append(Recognised(hit, self.evidence.speech_seconds))
+            self.events.append(Recognised(hit, self.stats.speech_seconds))
             self._turn_away(hit)
 
     def _screen_now(self) -> None:
         for ear in self._ears.values():
             self._screen(ear, now=True)
 
-    def _turn_away(self, hit: Hit) -> None:
+    def _turn_away(self, hit: WatchlistMatch) -> None:
         self._withdraw_claims(True, Decision.REJECT, Reason.WATCHLIST, hit.detail)
         self._drop_enrolment(Decision.REJECT, Reason.WATCHLIST, hit.detail)
 
@@ -245,7 +243,7 @@ class Call:
         self,
         tickets: Sequence[Any],
         scorer: Scorer,
-        claimed: Claimed,
+        claimed: ClaimedVoices,
         attempt: int,
         progress: bool,
         text: str | None,
@@ -253,23 +251,23 @@ class Call:
     ) -> None:
         ear = self._ear_of(scorer.model)
         ear.catch_up()
-        trial = (RecitedTrial if text else Trial)(scorer, claimed, ear.evidence, attempt)
+        trial = (RecitedTrial if text else Trial)(scorer, claimed, ear.stats, attempt)
         self._claims.append(claim := _Claim(tickets, trial, scorer.model, ear, progress))
         if self.hit:
             return self._turn_away(self.hit)
         self._report(claim, trial.start())
         if text and isinstance(trial, RecitedTrial) and trial.undecided:
-            recital = Recital(scorer.model.require_digits(), text)
+            recital = DigitDecoder(scorer.model.require_digits(), text)
             self._feed.recite(tickets[0], recital, ear, partial(self._judge, claim, trial))
             if prompt:
                 self.events.append(Prompted(tickets[0], text))
 
-    def _judge(self, claim: _Claim, trial: RecitedTrial, recitation: Recitation | None) -> None:
+    def _judge(self, claim: _Claim, trial: RecitedTrial, alignment: DigitAlignment | None) -> None:
         self._screen_now()
         if trial.undecided:
             claim.ear.conclude()
             self._announce_handset(now=True)
-            self._report(claim, trial.judge(recitation))
+            self._report(claim, trial.judge(alignment))
 
     def _withdraw_claims(self, revoke: bool, instead: Decision, reason: Reason, detail: str | None = None) -> None:
         for claim in self._claims:
@@ -285,9 +283,7 @@ class Call:
         elif claim.trial.question is not None:
             self._ask(claim.model, claim.trial.question, lambda answer: self._report(claim, claim.trial.advise(answer)))
         elif claim.progress and claim.trial.undecided:
-            self.events.append(
-                Progressed(claim.tickets[0], claim.ear.evidence.speech_seconds, claim.trial.standing()[0])
-            )
+            self.events.append(Progressed(claim.tickets[0], claim.ear.stats.speech_seconds, claim.trial.standing()[0]))
 
     def _start_enrolment(self, request: Enrolling) -> None:
         self._drop_enrolment(Decision.ERROR, Reason.REPLACED)
@@ -296,18 +292,20 @@ class Call:
             return self._turn_away(self.hit)
         self._take_digits(request, request.text or request.next_prompt(self._heard(request)))
 
-    def _heard(self, request: Enrolling) -> list[Evidence]:
+    def _heard(self, request: Enrolling) -> list[CallStatistics]:
         """By our model, then by the one that can read the stored voiceprint."""
-        return [self.evidence, (self._ear_of(request.known.scorer.model) if request.known else self._ear).evidence]
+        return [self.stats, (self._ear_of(request.known.scorer.model) if request.known else self._ear).stats]
 
     def _take_digits(self, request: Enrolling, text: str | None) -> None:
-        def then(recitation: Recitation | None) -> None:
+        def then(alignment: DigitAlignment | None) -> None:
             if self._enrolling is request:
-                request.note(recitation)
+                request.note(alignment)
                 self._take_digits(request, None if self._feed.closed else request.next_prompt(self._heard(request)))
 
         if text:
-            self._feed.recite(request.ticket, Recital(request.scorer.model.require_digits(), text), self._ear, then)
+            self._feed.recite(
+                request.ticket, DigitDecoder(request.scorer.model.require_digits(), text), self._ear, then
+            )
             if request.draw:
                 self.events.append(Prompted(request.ticket, text))
         self._advance_enrolment(request, now=bool(request.draw and not text))
@@ -316,9 +314,9 @@ class Call:
         if not now and (request.draw or request.done(self._heard(request)) < 1):
             if request.progress:
                 percent = request.percent(self._heard(request))
-                self.events.append(Progressed(request.ticket, self.evidence.speech_seconds, percent=percent))
-        elif self.evidence.first:
-            self._ask(request.scorer.model, speech_of(self.evidence.first), partial(self._enrol, request))
+                self.events.append(Progressed(request.ticket, self.stats.speech_seconds, percent=percent))
+        elif self.stats.first:
+            self._ask(request.scorer.model, speech_of(self.stats.first), partial(self._enrol, request))
         else:
             self._enrol(request, None)
 
@@ -328,9 +326,9 @@ class Call:
             return
         ours, judged = self._heard(request)
         embeddings = {} if embedding is None else {request.scorer.model.large_id: embedding}
-        recitations = request.recitations or ([None] if request.draw else [])
+        alignments = request.alignments or ([None] if request.draw else [])
         enrolment = enrol(
-            request.scorer, request.speaker, [replace(ours, embeddings=embeddings, recitations=recitations)]
+            request.scorer, request.speaker, [replace(ours, embeddings=embeddings, alignments=alignments)]
         )
         if request.known:
             enrolment = add_to(request.known, request.speaker, enrolment, [judged])
@@ -339,7 +337,7 @@ class Call:
 
     def _drop_enrolment(self, decision: Decision, reason: Reason, detail: str | None = None) -> None:
         if self._enrolling:
-            verdict = Verdict(decision, reason, detail, speech_seconds=self.evidence.speech_seconds)
+            verdict = Verdict(decision, reason, detail, speech_seconds=self.stats.speech_seconds)
             self.events.append(EnrolmentHeard(self._enrolling.ticket, Enrolment(verdict)))
             self._feed.stop_reciting(self._enrolling.ticket)
             self._enrolling = None

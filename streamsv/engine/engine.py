@@ -5,11 +5,11 @@ from itertools import islice
 from typing import Any
 
 from streamsv.engine.call import Call
-from streamsv.engine.events import Event
+from streamsv.engine.messages import Event
 from streamsv.features.framing import stack
 from streamsv.features.spectrum import analyse
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy
+from streamsv.verify.scorer import Policy
 from streamsv.verify.watchlist import Watchlist
 
 _GROUP = 32  # calls whose blocks are analysed in one go

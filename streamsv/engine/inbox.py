@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from streamsv.audio.stream import Format
-from streamsv.engine.feed import PCM, Feed
+from streamsv.engine.audio_buffer import PCM, Feed
 
 _MOST_AGENT_BYTES = 32_000  # These are gathered while the caller sends nothing.
 

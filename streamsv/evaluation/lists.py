@@ -11,7 +11,7 @@ from pathlib import Path
 
 from streamsv.audio.files import SUFFIXES, Recording
 from streamsv.errors import InputError
-from streamsv.verify.text import words_of
+from streamsv.verify.digits.text import words_of
 
 _SEPARATORS = "\t,;|"
 _LABELS = "speaker", "handset", "session", "condition"

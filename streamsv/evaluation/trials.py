@@ -8,15 +8,15 @@ import numpy as np
 
 from streamsv.audio.files import Recording
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided
-from streamsv.engine.playback import listen, play, with_embedding
+from streamsv.engine.messages import Decided
+from streamsv.engine.offline import listen, play, with_embedding
 from streamsv.evaluation.lists import Entry, by_speaker
 from streamsv.progress import track
-from streamsv.verify.cohort import SITE_VOICES
+from streamsv.verify.digits.text import digits_of
 from streamsv.verify.enrolment import enrol, voiceprint_of
 from streamsv.verify.outcomes import Decision
-from streamsv.verify.scoring import Scorer
-from streamsv.verify.text import digits_of
+from streamsv.verify.score_norm import SITE_VOICES
+from streamsv.verify.scorer import Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 
@@ -58,17 +58,17 @@ def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry
                 results.speech_seconds[event.ticket] = event.verdict.speech_seconds
                 if text and event.verdict.score is not None and event.verdict.decision is not Decision.REVOKED:
                     recited[event.ticket] = event.verdict.score
-        evidence = call.evidence
-        if evidence.steps > evidence.pooled[0]:  # the live call was only sampled, but the score is of all of it
-            evidence = listen(engine, recording.pieces())
-        if claimed and evidence.handset and len(recited) < len(rows):  # digits give their own score
-            scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
-            own, heard = scorer.ratios(scores), with_embedding(model, evidence).embeddings.get(model.large_id)
-            fused = scorer.second_ratios(claimed, own, heard, evidence.speech_seconds)
+        stats = call.stats
+        if stats.steps > stats.pooled[0]:  # the live call was only sampled, but the score is of all of it
+            stats = listen(engine, recording.pieces())
+        if claimed and stats.handset and len(recited) < len(rows):  # digits give their own score
+            scores = scorer.scores(claimed, stats.pooled, stats.gmm_stats, stats.handset)
+            own, heard = scorer.llrs(scores), with_embedding(model, stats).embeddings.get(model.large_id)
+            fused = scorer.rescored_llrs(claimed, own, heard, stats.speech_seconds)
             results.scores[rows] = np.where(np.isnan(fused), own, fused)
         results.scores[list(recited)] = list(recited.values())
         for row in all_rows:
-            results.handsets[row] = evidence.handset_name or ""
+            results.handsets[row] = stats.handset_name or ""
     return results
 
 

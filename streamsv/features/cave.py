@@ -11,7 +11,7 @@ from streamsv.features.framing import HOP
 from streamsv.features.spectrum import cosine_transform, mel_filters, power_of
 from streamsv.matmul import affine, pack
 
-WINDOW = 205
+LATEST_BLOCKS = 205
 """Samples in a frame: 25.6 ms."""
 REACH = 4
 """Frames on each side that a delta-delta depends on."""
@@ -20,19 +20,19 @@ _PRE_EMPHASIS = np.float32(0.97)
 _N_FILTERS = 20
 _LPC_ORDER = 16
 _FLOOR = 1e3
-_HAMMING = np.hamming(WINDOW).astype(np.float32)
+_HAMMING = np.hamming(LATEST_BLOCKS).astype(np.float32)
 _MEL = pack(mel_filters(_N_FILTERS, 0, 4000), np.full(_N_FILTERS, _FLOOR))
 _SPEECH_RANGE = 4.6  # nats of energy, 20 dB: frames further under the loudest stay out of the mean
 
 
 @njit(cache=True, fastmath=True)
 def _frames(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    n_frames = max((len(samples) - 1 - WINDOW) // HOP + 1, 0)
+    n_frames = max((len(samples) - 1 - LATEST_BLOCKS) // HOP + 1, 0)
     frames, energies = np.zeros((n_frames, 256), np.float32), np.empty(n_frames, np.float32)
     emphasised = samples[1:].astype(np.float32) - _PRE_EMPHASIS * samples[:-1].astype(np.float32)
     for t in range(n_frames):
         frame, source, energy = frames[t], emphasised[t * HOP :], np.float32(_FLOOR)
-        for i in range(WINDOW):
+        for i in range(LATEST_BLOCKS):
             frame[i] = source[i] * _HAMMING[i]
             energy += frame[i] ** 2
         energies[t] = np.log(energy)
@@ -47,7 +47,7 @@ def _lpcc(frames: np.ndarray, n_cepstra: int) -> np.ndarray:
     for t in range(len(frames)):
         for lag in range(_LPC_ORDER + 1):
             frame, later, total = frames[t], frames[t, lag:], np.float32(0)
-            for i in range(WINDOW):
+            for i in range(LATEST_BLOCKS):
                 total += frame[i] * later[i]
             r[lag] = total
         error = r[0] * 1.0001 + _FLOOR / 100

@@ -6,12 +6,12 @@ from numba import njit
 from streamsv.audio import RATE
 from streamsv.matmul import affine, pack
 
-WINDOW = 120
+LATEST_BLOCKS = 120
 """Samples in half a step. So short a window allows for the 1.5 % by which a tone may be off its frequency."""
 
 _HERTZ = np.array([697, 770, 852, 941, 1209, 1336, 1477, 1633])  # The four rows, then the four columns.
-_PHASES = 2 * np.pi / RATE * np.outer(np.arange(WINDOW), _HERTZ)
-_DFT = pack(np.hstack([np.cos(_PHASES), np.sin(_PHASES)]) * np.sqrt(2 / WINDOW))
+_PHASES = 2 * np.pi / RATE * np.outer(np.arange(LATEST_BLOCKS), _HERTZ)
+_DFT = pack(np.hstack([np.cos(_PHASES), np.sin(_PHASES)]) * np.sqrt(2 / LATEST_BLOCKS))
 
 _EACH_SHARE = 0.1  # Of the energy, in each of the two tones.
 _BOTH_SHARE = 0.3
@@ -34,12 +34,12 @@ def _steady_energy(parts: np.ndarray, first: int) -> float:
 @njit(cache=True, fastmath=True)
 def hold_tones(steps: np.ndarray) -> np.ndarray:
     """Say for each of the int16 `steps` (n_steps, 2 * WINDOW) whether a row tone and a column tone sound in it."""
-    windows = steps.astype(np.float32).reshape(-1, WINDOW)
+    windows = steps.astype(np.float32).reshape(-1, LATEST_BLOCKS)
     parts = affine(windows, _DFT)
     found = np.zeros(len(steps), np.bool_)
-    for n, step in enumerate(windows.reshape(-1, 2 * WINDOW)):
+    for n, step in enumerate(windows.reshape(-1, 2 * LATEST_BLOCKS)):
         energy = np.float32(0)
-        for i in range(2 * WINDOW):
+        for i in range(2 * LATEST_BLOCKS):
             energy += step[i] * step[i]
         energy /= 2
         row = _steady_energy(parts[2 * n : 2 * n + 2], 0)

@@ -11,7 +11,7 @@ MEMORY = 3
 
 
 @njit(cache=True, fastmath=True)
-def levelled(rows: np.ndarray) -> np.ndarray:
+def normalise_gain(rows: np.ndarray) -> np.ndarray:
     """A block's rows less their mean level, so that loudness tells the networks nothing."""
     total = 0.0
     for step in range(len(rows)):
@@ -24,22 +24,22 @@ def levelled(rows: np.ndarray) -> np.ndarray:
     return out
 
 
-def no_colour() -> np.ndarray:
+def new_cmn_state() -> np.ndarray:
     """For each of the latest blocks, its sum in each band and then its count of frames."""
     return np.zeros((MEMORY, N_BANDS + 1), np.float32)
 
 
 @njit(cache=True, fastmath=True)
-def uncoloured(rows: np.ndarray, colour: np.ndarray) -> np.ndarray:
-    """A block's levelled rows less each band's recent mean, which holds the handset's filter. `colour` is moved on."""
-    for n in range(len(colour) - 1, 0, -1):
-        colour[n] = colour[n - 1]
-    colour[0], colour[0, N_BANDS], out = 0, len(rows) * FRAMES_PER_STEP, rows.copy()
+def sliding_cmn(rows: np.ndarray, cmn_state: np.ndarray) -> np.ndarray:
+    """Subtract each band's recent mean, which holds the handset's filter, and move `cmn_state` on."""
+    for n in range(len(cmn_state) - 1, 0, -1):
+        cmn_state[n] = cmn_state[n - 1]
+    cmn_state[0], cmn_state[0, N_BANDS], out = 0, len(rows) * FRAMES_PER_STEP, rows.copy()
     for step in range(len(rows)):
         for first in range(0, PITCH, N_BANDS):
             for band in range(N_BANDS):
-                colour[0, band] += rows[step, first + band]
-    mean = colour.sum(0) / colour[:, N_BANDS].sum()
+                cmn_state[0, band] += rows[step, first + band]
+    mean = cmn_state.sum(0) / cmn_state[:, N_BANDS].sum()
     for step in range(len(rows)):
         for first in range(0, PITCH, N_BANDS):
             for band in range(N_BANDS):

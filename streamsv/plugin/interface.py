@@ -37,7 +37,7 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 Chosen = TypeVar("Chosen", bound=Options)
-Watcher = Callable[[str, bytes], None]
+EventListener = Callable[[str, bytes], None]
 """Takes the last level of an event's topic, and its JSON."""
 
 
@@ -83,7 +83,7 @@ class Host(Protocol):
     def bind(self, address: Address, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
         """A non-blocking socket, listening if it is TCP, whose port the machine's other workers can share."""
 
-    def open(self, call_id: str, on_end: Callable[[], None], on_event: Watcher | None = None) -> Line:
+    def open(self, call_id: str, on_end: Callable[[], None], on_event: EventListener | None = None) -> Line:
         """Start a call, or raise InputError if its id is in use or the worker is full.
 
         `on_end` runs if the service ends the call itself, as when it falls silent or the service stops.

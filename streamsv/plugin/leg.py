@@ -5,7 +5,7 @@ from typing import Any
 
 from streamsv.audio.stream import Format
 from streamsv.errors import InputError
-from streamsv.plugin.interface import Host, Line, Watcher
+from streamsv.plugin.interface import EventListener, Host, Line
 
 
 def _too_early(data: bytes, format: Format) -> None:
@@ -26,7 +26,7 @@ class Leg:
         self.feed_agent: Callable[[bytes, Format], None] = _too_early
         self.over = False
 
-    def start(self, call_id: str, metadata: Mapping[str, Any], on_event: Watcher | None = None) -> str:
+    def start(self, call_id: str, metadata: Mapping[str, Any], on_event: EventListener | None = None) -> str:
         """Open the call, and make any claim in its metadata. A `call_id` there replaces the platform's own."""
         if self.line or self.over:
             raise InputError("a second call was started on one connection")

@@ -9,7 +9,7 @@ from streamsv.audio.stream import Encoding, Format
 from streamsv.errors import InputError
 
 STATIC_FORMATS = {0: Format("ulaw"), 8: Format("alaw")}
-WINDOW = 8
+LATEST_BLOCKS = 8
 """Packets that wait for a missing one."""
 MAX_PACKET = 8192
 ROUND_SECONDS = 0.5
@@ -47,7 +47,7 @@ class Reorder(Generic[Item]):
     def push(self, number: int, item: Item) -> None:
         if self.next is None or number >= self.next:
             self.held.setdefault(number, item)
-            self._release(WINDOW)
+            self._release(LATEST_BLOCKS)
 
     def flush(self) -> None:
         self._release(0)

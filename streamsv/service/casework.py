@@ -9,15 +9,15 @@ from functools import partial
 from streamsv.bus.messages import BadRequest, ClaimRequest, EnrollRequest, Request
 from streamsv.engine.call import Call
 from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.events import Decided, EnrolmentHeard, Event, HandsetDecided, Progressed, Prompted, Recognised
-from streamsv.engine.recital import seconds_allowed
+from streamsv.engine.messages import Decided, EnrolmentHeard, Event, HandsetDecided, Progressed, Prompted, Recognised
 from streamsv.service.clerk import UNAVAILABLE, Clerk
 from streamsv.service.herald import Herald
 from streamsv.service.lane import Lane
 from streamsv.site.site import Errand, outcome_of_hit
 from streamsv.store.speakers import Speaker
+from streamsv.verify.digits.decoder import seconds_allowed
+from streamsv.verify.digits.text import draw_prompt
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.text import draw_prompt
 
 MAX_REQUESTS = 5
 """Different claims and enrolments on one call."""

@@ -2,7 +2,7 @@
 
 import logging
 
-from streamsv.engine.events import OpinionWanted
+from streamsv.engine.messages import OpinionWanted
 from streamsv.service.threads import Helper
 
 log = logging.getLogger(__name__)

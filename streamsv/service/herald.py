@@ -19,19 +19,19 @@ from streamsv.bus.messages import (
     stamp,
 )
 from streamsv.bus.topics import Topics
-from streamsv.engine.events import HandsetDecided, Progressed, Recognised
-from streamsv.engine.recital import seconds_allowed
-from streamsv.plugin.interface import Watcher
+from streamsv.engine.messages import HandsetDecided, Progressed, Recognised
+from streamsv.plugin.interface import EventListener
 from streamsv.service import metrics
 from streamsv.service.bus import Bus
 from streamsv.service.outbox import Outbox
+from streamsv.verify.digits.decoder import seconds_allowed
 from streamsv.verify.outcomes import Decision, Verdict
 
 log = logging.getLogger(__name__)
 
 
 class Herald:
-    def __init__(self, call: str, topics: Topics, outbox: Outbox, bus: Bus, watcher: Watcher | None) -> None:
+    def __init__(self, call: str, topics: Topics, outbox: Outbox, bus: Bus, watcher: EventListener | None) -> None:
         self.call, self._topics, self._outbox, self._bus, self._watcher = call, topics, outbox, bus, watcher
         self.worker, self._seq = outbox.worker, 0
         self.last: DecisionEvent | None = None

@@ -10,9 +10,9 @@ from typing import Any
 
 from streamsv.audio.stream import Format
 from streamsv.bus.messages import BadRequest, CallView, Request, claim_in, rounded
+from streamsv.engine.audio_buffer import PCM
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Ended, Event
-from streamsv.engine.feed import PCM
+from streamsv.engine.messages import Ended, Event
 from streamsv.service.casework import MAX_REFUSALS, MAX_REQUESTS, Casework
 from streamsv.service.clerk import Clerk
 from streamsv.service.herald import Herald

@@ -10,7 +10,7 @@ from ipaddress import ip_address, ip_network
 import msgspec
 
 from streamsv.errors import InputError
-from streamsv.plugin.interface import Address, Chosen, Line, Source, Watcher
+from streamsv.plugin.interface import Address, Chosen, EventListener, Line, Source
 from streamsv.service.switchboard import Switchboard
 from streamsv.settings import Settings, items_of, options_of
 
@@ -84,7 +84,7 @@ class SourceHost:
     def bind(self, address: Address, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
         return bind(address, kind, self._shared)
 
-    def open(self, call_id: str, on_end: Callable[[], None], on_event: Watcher | None = None) -> Line:
+    def open(self, call_id: str, on_end: Callable[[], None], on_event: EventListener | None = None) -> Line:
         return self._switchboard.open(call_id, self.name, on_end, on_event)
 
     def every_tick(self, callback: Callable[[], None]) -> None:

@@ -12,9 +12,9 @@ import msgspec
 from streamsv.bus.messages import REQUESTS, BadRequest, EndEvent, Request, parse_request
 from streamsv.bus.topics import Topics, canonical
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import OpinionWanted
+from streamsv.engine.messages import OpinionWanted
 from streamsv.errors import InputError
-from streamsv.plugin.interface import Watcher
+from streamsv.plugin.interface import EventListener
 from streamsv.service import metrics
 from streamsv.service.bus import Bus
 from streamsv.service.clerk import Clerk
@@ -71,7 +71,7 @@ class Switchboard:
         full = self._n_open >= self._settings.max_calls or len(self._outbox) >= MAX_EVENTS or self._outbox.failing
         return "overloaded" if full else None
 
-    def open(self, call_id: str, source: str, on_end: Callable[[], None], on_event: Watcher | None) -> Session:
+    def open(self, call_id: str, source: str, on_end: Callable[[], None], on_event: EventListener | None) -> Session:
         call_id = canonical(call_id)
         if not (0 < len(call_id) <= MAX_TEXT and call_id.isprintable()):
             raise InputError(f"a call's id must have 1 to {MAX_TEXT} printable characters")

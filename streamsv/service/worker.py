@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from streamsv.bus.broker import Broker
 from streamsv.bus.messages import Status
 from streamsv.bus.topics import Topics
-from streamsv.engine.playback import warm_up
+from streamsv.engine.offline import warm_up
 from streamsv.errors import InputError
 from streamsv.service import metrics
 from streamsv.service.bus import Bus

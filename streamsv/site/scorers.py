@@ -12,9 +12,9 @@ import numpy as np
 from streamsv.store.store import Store
 from streamsv.store.vault import Changes
 from streamsv.store.watchlist import Entry
-from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.score_norm import SITE_VOICES
+from streamsv.verify.scorer import Policy, Scorer
 from streamsv.verify.voiceprint import Voiceprint
 from streamsv.verify.watchlist import Watchlist
 

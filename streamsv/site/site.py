@@ -6,30 +6,30 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamsv.audio.samples import Audio
-from streamsv.engine.playback import Playback, enrolment_of, verdicts_of
+from streamsv.engine.offline import OfflineCall, enrolment_of, verdicts_of
 from streamsv.errors import InputError
 from streamsv.settings import Settings
 from streamsv.site.scorers import Standards
-from streamsv.store.audit import Deed
+from streamsv.store.audit import AuditEntry
 from streamsv.store.outcomes import MAX_FAILURES, Outcome
 from streamsv.store.speakers import ConflictError, OptedOutError, Speaker
 from streamsv.store.store import Store
 from streamsv.store.watchlist import Entry
-from streamsv.verify.enrolment import Enrolment, Known
+from streamsv.verify.enrolment import EnrolledVoice, Enrolment
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scoring import Policy
-from streamsv.verify.watchlist import Hit
+from streamsv.verify.scorer import Policy
+from streamsv.verify.watchlist import WatchlistMatch
 
 ERASED = Verdict(Decision.NOT_ENROLLED, Reason.ERASED, "the voiceprint was erased meanwhile")
 _OPTED_OUT = Verdict(Decision.OPTED_OUT, detail="the speaker has opted out")
-Said = Iterable[tuple[Audio, str | None]]
+Recordings = Iterable[tuple[Audio, str | None]]
 """Recordings, each with any digits that it starts with."""
 
 
 class Found(NamedTuple):
     speaker: Speaker
-    known: Known
+    known: EnrolledVoice
 
 
 class Errand(NamedTuple):
@@ -41,13 +41,13 @@ class Errand(NamedTuple):
     call: str | None = None
 
     def outcome(self, verdict: Verdict, tested: Speaker | None = None) -> Outcome:
-        deed = Deed(self.actor, self.action, self.speaker, verdict.decision, self.call)
+        deed = AuditEntry(self.actor, self.action, self.speaker, verdict.decision, self.call)
         is_a_try = verdict.reason is not Reason.POOR_AUDIO  # The line's fault is no failure of the speaker's.
         return Outcome(deed, tested.enrolled_at if tested and is_a_try else None)
 
 
-def outcome_of_hit(hit: Hit, call: str | None) -> Outcome:
-    return Outcome(Deed("watchlist", "screen", hit.entry, "hit", call))
+def outcome_of_hit(hit: WatchlistMatch, call: str | None) -> Outcome:
+    return Outcome(AuditEntry("watchlist", "screen", hit.entry, "hit", call))
 
 
 class Site:
@@ -69,7 +69,7 @@ class Site:
         scorer = self.standards.scorer_for(voiceprint.extractor, speaker.model)
         if digits and scorer.model.digits:
             _ = scorer.digit_scorer  # made here, and not in the middle of a tick
-        return Found(speaker, Known(scorer, voiceprint))
+        return Found(speaker, EnrolledVoice(scorer, voiceprint))
 
     def for_enrolment(self, name: str, consent: str | None) -> Found | Verdict | None:
         """Any voiceprint that new speech must verify against, or a refusal."""
@@ -100,7 +100,7 @@ class Site:
         if isinstance(found := self.for_claim(name), Verdict):
             self.store.outcomes.record([errand.outcome(found)])
             return [found], self.model.id
-        playback = Playback.claiming(found.known, name, text, self.standards.watchlists)
+        playback = OfflineCall.claiming(found.known, name, text, self.standards.watchlists)
         verdicts = verdicts_of(playback.finish(audio.pieces()))
         outcomes = [errand.outcome(verdict, found.speaker) for verdict in verdicts]
         if hit := playback.hit:  # it may have come after a reject
@@ -109,7 +109,12 @@ class Site:
         return verdicts if all(self.store.outcomes.record(outcomes)) else [ERASED], found.known.scorer.model.id
 
     def enrol(
-        self, name: str, said: Said, consent: str | None, actor: str, skip: Callable[[InputError], None] | None = None
+        self,
+        name: str,
+        said: Recordings,
+        consent: str | None,
+        actor: str,
+        skip: Callable[[InputError], None] | None = None,
     ) -> Enrolment:
         """`enrolment_of` the recordings, stored."""
         errand, found = Errand(actor, "enroll", name), self.for_enrolment(name, consent)
@@ -120,7 +125,7 @@ class Site:
             enrolment = enrolment_of(self.standards.scorer, name, said, known, self.standards.watchlists, skip)
         return replace(enrolment, verdict=self.keep(errand, enrolment, tested, consent))
 
-    def watch(self, name: str, said: Said, actor: str) -> Entry:
+    def watch(self, name: str, said: Recordings, actor: str) -> Entry:
         """Put a voice on the watchlist. The speech must be as good as an enrolment's."""
         enrolment = enrolment_of(self.standards.scorer, "", said, None)
         if not enrolment.voiceprint:

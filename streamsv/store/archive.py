@@ -11,7 +11,7 @@ from sqlalchemy import Column, Connection, insert, select
 
 from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
-from streamsv.store.audit import Deed, Record
+from streamsv.store.audit import AuditEntry, Record
 from streamsv.store.keys import Key, private_file, read_keys
 from streamsv.store.models import keep_model
 from streamsv.store.schema import audit, opt_outs, speakers, watchlist
@@ -77,7 +77,7 @@ def export(store: Store, path: Path, actor: str) -> Counter[str]:
     """Under a new key, which is written beside it."""
     if taken := [file for file in (path, key_beside(path)) if file.exists()]:
         raise InputError(f"{taken[0]} exists already")
-    store.audit.note(Deed(actor, "export", ""))
+    store.audit.note(AuditEntry(actor, "export", ""))
     key, counts = Key(), Counter[str]()
     with private_file(key_beside(path)) as key_file, private_file(path) as file:
         key_file.write(key.line)
@@ -116,7 +116,7 @@ def import_(store: Store, path: Path, key_file: Path, actor: str, skip: Callable
     """Nothing is overwritten or erased, and `skip` is told of each conflict. So a stopped import can be run again."""
     for _ in _read(path, key_file):  # a damaged file changes nothing
         pass
-    store.audit.note(Deed(actor, "import", ""))
+    store.audit.note(AuditEntry(actor, "import", ""))
     models, counts = dict[str, Bundle](), Counter[str]()
     for page in _read(path, key_file):
         if page.model:

@@ -14,7 +14,7 @@ from streamsv.store.schema import audit
 _PAGE = 10_000
 
 
-class Deed(NamedTuple):
+class AuditEntry(NamedTuple):
     actor: str
     action: str
     subject: str
@@ -41,14 +41,14 @@ class Audit:
         self._database, self._clock = database, clock
         self._process, self._count = secrets.token_hex(4), itertools.count()
 
-    def write(self, connection: Connection, deeds: Iterable[Deed]) -> None:
+    def write(self, connection: Connection, deeds: Iterable[AuditEntry]) -> None:
         """In the transaction that does them."""
         now = self._clock()
         ids = (f"{_id_at(now)}{self._process}{number:010x}" for number in self._count)
         if rows := [deed._asdict() | {"id": next(ids), "time": now} for deed in deeds]:
             connection.execute(insert(audit), rows)
 
-    def note(self, deed: Deed) -> None:
+    def note(self, deed: AuditEntry) -> None:
         with self._database.transaction(write=True) as connection:
             self.write(connection, [deed])
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select, update
 
-from streamsv.store.audit import Audit, Deed
+from streamsv.store.audit import Audit, AuditEntry
 from streamsv.store.database import Database
 from streamsv.store.schema import speakers
 from streamsv.verify.outcomes import Decision
@@ -23,7 +23,7 @@ _UPDATE = update(speakers).where(speakers.c.id == bindparam("name"))
 
 
 class Outcome(NamedTuple):
-    deed: Deed
+    deed: AuditEntry
     tested: float | None = None
     """If a voiceprint was tested, its `enrolled_at`."""
 

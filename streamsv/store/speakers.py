@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists
 
 from streamsv.errors import InputError
 from streamsv.models.bundle import Bundle
-from streamsv.store.audit import Audit, Deed
+from streamsv.store.audit import Audit, AuditEntry
 from streamsv.store.database import StoreError
 from streamsv.store.models import drop_unneeded_models, keep_model
 from streamsv.store.schema import data_keys, opt_outs, speakers, voiceprints
@@ -156,7 +156,7 @@ class Speakers:
             else:
                 values |= {"id": name, "consent": consent, "enrolled_at": now, "failures": [], "throttled_until": 0}
                 insert_speaker(change, msgspec.convert(values, Speaker), FORMAT, plain)
-            self._audit.write(connection, [Deed(actor, "enroll", name, Decision.ENROLLED, call)])
+            self._audit.write(connection, [AuditEntry(actor, "enroll", name, Decision.ENROLLED, call)])
 
     def delete(self, name: str, actor: str) -> bool:
         """An opt-out stays."""
@@ -169,12 +169,12 @@ class Speakers:
             self._erase(change, speakers.c.id == name, actor, "delete")
             if change.connection.scalar(_OPTED_OUT, {"name": name}) is None:
                 change.connection.execute(insert(opt_outs).values(speaker=name, time=self._clock()))
-                self._audit.write(change.connection, [Deed(actor, "opt_out", name)])
+                self._audit.write(change.connection, [AuditEntry(actor, "opt_out", name)])
 
     def opt_in(self, name: str, actor: str) -> bool:
         with self._vault.change("enrolments") as change:
             if found := change.connection.execute(delete(opt_outs).where(opt_outs.c.speaker == name)).rowcount:
-                self._audit.write(change.connection, [Deed(actor, "opt_in", name)])
+                self._audit.write(change.connection, [AuditEntry(actor, "opt_in", name)])
         return bool(found)
 
     def count_unused(self, since: float) -> int:
@@ -197,7 +197,7 @@ class Speakers:
         connection.execute(delete(speakers).where(speakers.c.id.in_(names)))
         change.drop_keys([SPEAKER + name for name in names])
         drop_unneeded_models(connection)
-        self._audit.write(connection, (Deed(actor, action, name) for name in names))
+        self._audit.write(connection, (AuditEntry(actor, action, name) for name in names))
         return len(names)
 
     def _voiceprint(self, row: Row[Any]) -> Voiceprint:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from streamsv.models.bundle import Bundle
 from streamsv.settings import Settings
-from streamsv.store.audit import Audit, Deed
+from streamsv.store.audit import Audit, AuditEntry
 from streamsv.store.database import Database
 from streamsv.store.keys import Keyring
 from streamsv.store.models import stored_model
@@ -45,7 +45,7 @@ class Store:
 
     def rotate_key(self, actor: str) -> str:
         key_id = self.vault.rotate().id
-        self.audit.note(Deed(actor, "rotate_key", key_id))
+        self.audit.note(AuditEntry(actor, "rotate_key", key_id))
         return key_id
 
     def close(self) -> None:

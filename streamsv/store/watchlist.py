@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import delete, insert, select
 
 from streamsv.models.bundle import Bundle
-from streamsv.store.audit import Audit, Deed
+from streamsv.store.audit import Audit, AuditEntry
 from streamsv.store.models import drop_unneeded_models, keep_model
 from streamsv.store.schema import data_keys, watchlist
 from streamsv.store.speakers import PAGE, ConflictError
@@ -55,7 +55,7 @@ class StoredWatchlist:
                 raise ConflictError(f"{name} is on the watchlist already; remove it first, or choose another name")
             entry = Entry(name, keep_model(change.connection, model), voiceprint.speech_seconds, self._clock())
             insert_entry(change, entry, voiceprint.pooled.astype("<f4").tobytes())
-            self._audit.write(change.connection, [Deed(actor, "watchlist_add", name)])
+            self._audit.write(change.connection, [AuditEntry(actor, "watchlist_add", name)])
         return entry
 
     def remove(self, name: str, actor: str) -> bool:
@@ -63,5 +63,5 @@ class StoredWatchlist:
             if found := change.connection.execute(delete(watchlist).where(watchlist.c.id == name)).rowcount:
                 change.drop_keys([WATCHED + name])
                 drop_unneeded_models(change.connection)
-                self._audit.write(change.connection, [Deed(actor, "watchlist_remove", name)])
+                self._audit.write(change.connection, [AuditEntry(actor, "watchlist_remove", name)])
         return bool(found)

@@ -90,7 +90,7 @@ def _lose_packets(pcm: np.ndarray, rng: np.random.Generator) -> None:
 
 
 @dataclass(frozen=True)
-class Telephones:
+class ChannelSimulator:
     """Draws a new call each time. `noises` are recorded backgrounds, and `voices` talk behind the caller."""
 
     noises: Sequence[np.ndarray] = ()

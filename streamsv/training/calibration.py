@@ -6,18 +6,18 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import listen, play
+from streamsv.engine.offline import listen, play
 from streamsv.features.framing import BLOCK, STEP
 from streamsv.handset.compensation import Approach, Compensation
 from streamsv.models.bundle import Bundle
 from streamsv.progress import track
 from streamsv.training.sites import Sites
-from streamsv.training.thresholds import Looks, Promise, fit_shortfall, fit_thresholds, fit_weights
+from streamsv.training.thresholds import CalibrationReport, Looks, fit_shortfall, fit_thresholds, fit_weights
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, Calibration, Fusion, terms
-from streamsv.verify.evidence import Evidence, speech_of
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy, Scores
-from streamsv.verify.trial import LOOKS, MIN_SECONDS, OPINION_LOOK
+from streamsv.verify.scorer import Policy, Scores
+from streamsv.verify.sequential import LOOKS, MIN_SECONDS, RESCORING_LOOK
+from streamsv.verify.statistics import CallStatistics, speech_of
 from streamsv.verify.voiceprint import seconds_of
 
 _FLATTERY = 0.4  # of its fitted weight, our network deserves this beside a large one on calls unlike its training
@@ -43,7 +43,7 @@ def uncalibrated() -> Calibration:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DevSet:
     """16-bit samples at 8 kHz: an enrolment for each speaker, and calls that share no words with it."""
 
     enrolments: Mapping[str, np.ndarray]
@@ -68,25 +68,25 @@ class _Looks(Looks):
     seconds_since_late: np.ndarray
 
 
-def _evidence_at_each_look(engine: Engine, samples: np.ndarray) -> list[Evidence]:
+def _stats_at_each_look(engine: Engine, samples: np.ndarray) -> list[CallStatistics]:
     call, found = engine.open(thorough=True), {}
 
     model, answers = engine.model, {}
 
     def note() -> None:
-        now = call.evidence
+        now = call.stats
         if now.handset and now.speech_seconds >= MIN_SECONDS and (now.position in LOOKS or call.ended):
-            if model.opinion and (now.position == OPINION_LOOK or call.ended) and now.steps not in answers:
+            if model.opinion and (now.position == RESCORING_LOOK or call.ended) and now.steps not in answers:
                 answers[now.steps] = model.large_network.embed(speech_of(now.latest))
             heard = {model.large_id: np.sum([*answers.values()], 0)} if now.steps in answers else {}
-            pooled, mixtures = now.pooled.copy(), now.mixtures.copy()
+            pooled, gmm_stats = now.pooled.copy(), now.gmm_stats.copy()
             found[now.steps] = replace(
-                now, pooled=pooled, mixtures=mixtures, latest=now.latest.copy(), embeddings=heard
+                now, pooled=pooled, gmm_stats=gmm_stats, latest=now.latest.copy(), embeddings=heard
             )
 
     def one_block_at_a_time() -> Iterator[bytes]:
         for start in range(0, len(samples), BLOCK * STEP):
-            if call.evidence.position < LOOKS[-1]:
+            if call.stats.position < LOOKS[-1]:
                 yield samples[start : start + BLOCK * STEP].tobytes()
                 note()
 
@@ -95,21 +95,21 @@ def _evidence_at_each_look(engine: Engine, samples: np.ndarray) -> list[Evidence
     return list(found.values())
 
 
-def _rehearse(model: Model, approach: Approach, rehearsal: Rehearsal) -> _Looks:
+def _score_dev_set(model: Model, approach: Approach, dev_set: DevSet) -> _Looks:
     engine = Engine(model, Policy(approach=approach))
-    sites = Sites(engine, {name: [listen(engine, [x.tobytes()])] for name, x in rehearsal.enrolments.items()})
-    for call, (caller, samples) in enumerate(track(rehearsal.calls, f"Calibrating {approach}")):
+    sites = Sites(engine, {name: [listen(engine, [x.tobytes()])] for name, x in dev_set.enrolments.items()})
+    for call, (caller, samples) in enumerate(track(dev_set.calls, f"Calibrating {approach}")):
         before_late = None
-        for evidence in _evidence_at_each_look(engine, samples):
-            assert evidence.handset
-            since = np.zeros_like(evidence.pooled) if before_late is None else evidence.pooled - before_late
-            if evidence.position == _LATE_CLAIM:
-                before_late = evidence.pooled
+        for stats in _stats_at_each_look(engine, samples):
+            assert stats.handset
+            since = np.zeros_like(stats.pooled) if before_late is None else stats.pooled - before_late
+            if stats.position == _LATE_CLAIM:
+                before_late = stats.pooled
             for scorer, claimed in sites.claims(caller):
-                scores = scorer.scores(claimed, evidence.pooled, evidence.mixtures, evidence.handset)
-                second = scorer.second_scores(claimed, evidence.embeddings.get(model.large_id))
+                scores = scorer.scores(claimed, stats.pooled, stats.gmm_stats, stats.handset)
+                second = scorer.large_network_scores(claimed, stats.embeddings.get(model.large_id))
                 late = scorer.network_scores(claimed, since) if seconds_of(since) >= MIN_SECONDS else np.nan
-                further = second, evidence.position, late, seconds_of(since)
+                further = second, stats.position, late, seconds_of(since)
                 sites.note(call, caller, claimed, *further, *(getattr(scores, f.name) for f in fields(scores)))
     looks, columns = sites.looks()
     return _Looks(looks.call, looks.caller, looks.claim, Scores(*columns[4:]), *columns[:4])
@@ -133,51 +133,55 @@ def _fused(network: np.ndarray, looks: _Looks, prior: np.ndarray) -> tuple[np.nd
     return np.c_[np.full(len(prior), weights[0]), weights[1:].reshape(2, -1).T], x @ weights
 
 
-def _late_thresholds(calibration: Calibration, ratios: np.ndarray, looks: _Looks, confidence: float) -> np.ndarray:
+def _late_thresholds(calibration: Calibration, llrs: np.ndarray, looks: _Looks, confidence: float) -> np.ndarray:
     """Fit thresholds to the higher of each look's ratio and that of the speech since the claim alone."""
-    alone = calibration.unfused(calibration.network_ratios(looks.since_late, looks.seconds_since_late))
-    higher = np.where(looks.position >= _LATE_CLAIM, np.fmax(ratios, alone), ratios)
+    alone = calibration.unfused(calibration.network_llrs(looks.since_late, looks.seconds_since_late))
+    higher = np.where(looks.position >= _LATE_CLAIM, np.fmax(llrs, alone), llrs)
     return fit_thresholds(higher, looks, confidence)[0]
 
 
-def calibrate_default(bundle: Bundle, rehearsal: Rehearsal, keep_network: bool = False) -> tuple[Bundle, Promise]:
+def calibrate_default(bundle: Bundle, dev_set: DevSet, keep_network: bool = False) -> tuple[Bundle, CalibrationReport]:
     """Refit the fused system and any second opinion. With `keep_network` only the fusion with the GMMs changes, and
     no threshold falls."""
     model = Model(bundle.replacing(opinion=None) if keep_network else bundle)
-    old, looks, row = model.calibration, _rehearse(model, Approach.FUSED, rehearsal), APPROACHES.index(Approach.FUSED)
+    old, looks, row = (
+        model.calibration,
+        _score_dev_set(model, Approach.FUSED, dev_set),
+        APPROACHES.index(Approach.FUSED),
+    )
     x = terms(looks.scores.network, looks.scores.seconds)
     network = old.network if keep_network else fit_weights(x, looks.target, old.network, len(set(looks.caller)))
-    fusion, ratios = _fused(x @ network, looks, old.fusion)
+    fusion, llrs = _fused(x @ network, looks, old.fusion)
     thresholds = old.thresholds.copy()
-    thresholds[row], promise = fit_thresholds(ratios, looks, rehearsal.confidence)
+    thresholds[row], report = fit_thresholds(llrs, looks, dev_set.confidence)
     new = replace(old, network=network, fusion=fusion)
-    late = _late_thresholds(new, ratios, looks, rehearsal.confidence)
-    doubt = 1 if rehearsal.simulated else _HALF_DOUBT / (_HALF_DOUBT + promise.n_speakers)
-    shortfall = fit_shortfall(ratios, looks, looks.position) + doubt * _OTHER_DAYS
+    late = _late_thresholds(new, llrs, looks, dev_set.confidence)
+    doubt = 1 if dev_set.simulated else _HALF_DOUBT / (_HALF_DOUBT + report.n_speakers)
+    shortfall = fit_shortfall(llrs, looks, looks.position) + doubt * _OTHER_DAYS
     if keep_network:
         thresholds = np.maximum(thresholds, old.thresholds)
         late = late if old.late_thresholds is None else np.maximum(late, old.late_thresholds)
         shortfall = max(shortfall, old.reject_margin)
     new = replace(new, thresholds=thresholds, late_thresholds=late, shortfall=np.array(shortfall))
     if model.opinion:
-        x, asked = np.c_[ratios, terms(looks.second, looks.scores.seconds)], ~np.isnan(looks.second)
+        x, asked = np.c_[llrs, terms(looks.second, looks.scores.seconds)], ~np.isnan(looks.second)
         weights = fit_weights(x[asked], looks.target[asked], model.opinion.fusion.weights, len(set(looks.caller)))
-        if rehearsal.simulated:
+        if dev_set.simulated:
             weights[0] *= _FLATTERY
             combined = np.c_[x @ weights, np.ones(len(x))][asked]
             scale, offset = fit_weights(combined, looks.target[asked], np.array([1.0, 0]), len(set(looks.caller)))
             weights = scale * weights + offset * np.eye(len(weights))[-1]
-        second_thresholds, promise = fit_thresholds(np.where(asked, x @ weights, -1e6), looks, rehearsal.confidence)
+        second_thresholds, report = fit_thresholds(np.where(asked, x @ weights, -1e6), looks, dev_set.confidence)
         bundle = bundle.replacing(opinion=replace(model.opinion, fusion=Fusion(weights, second_thresholds)))
-    return bundle.replacing(calibration=new), promise
+    return bundle.replacing(calibration=new), report
 
 
-def calibrate_paper(bundle: Bundle, rehearsal: Rehearsal) -> Bundle:
+def calibrate_paper(bundle: Bundle, dev_set: DevSet) -> Bundle:
     """Refit the paper's five systems. The first three each use one compensation; II and III share them."""
     model = Model(bundle.replacing(opinion=None))
     weights, thresholds = model.calibration.gmm.copy(), model.calibration.thresholds.copy()
     for approach in (Approach.BASELINE, Approach.CMS, Approach.I, Approach.II, Approach.III):
-        looks = _rehearse(model, approach, rehearsal)
+        looks = _score_dev_set(model, approach, dev_set)
         x, used = terms(looks.scores.gmm, looks.scores.seconds), looks.scores.compensation
         if approach is Approach.II:  # too few seen handsets are rejected to fit the global bias by itself
             weights[COMPENSATIONS.index(Compensation.GLOBAL_BIAS)] = weights[COMPENSATIONS.index(Compensation.BIAS)]

@@ -29,7 +29,7 @@ class Voice:
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class LabelledRecording:
     """One recording."""
 
     speaker: str
@@ -37,7 +37,7 @@ class Labelled:
     samples: np.ndarray
 
 
-def read_recordings(entries: Sequence[Entry]) -> list[Labelled]:
+def read_recordings(entries: Sequence[Entry]) -> list[LabelledRecording]:
     """In the order of `entries`. A file is decoded once, however many entries lie in it."""
     rows_by_file = defaultdict(list)
     for row, entry in enumerate(entries):
@@ -48,7 +48,7 @@ def read_recordings(entries: Sequence[Entry]) -> list[Labelled]:
         for row in rows:
             start, end = entries[row].recording.start, entries[row].recording.end
             found[row] = whole[round(start * RATE) : None if end is None else round(end * RATE)].copy()
-    return [Labelled(entry.speaker, entry.handset, found[row]) for row, entry in enumerate(entries)]
+    return [LabelledRecording(entry.speaker, entry.handset, found[row]) for row, entry in enumerate(entries)]
 
 
 def read_voices(entries: Sequence[Entry]) -> list[Voice]:

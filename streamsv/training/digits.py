@@ -10,26 +10,26 @@ import numpy as np
 from streamsv.audio import RATE
 from streamsv.audio.stream import to_int16
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import listen
+from streamsv.engine.offline import listen
 from streamsv.errors import InputError
 from streamsv.evaluation.lists import Entry
 from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
 from streamsv.models.bundle import Bundle
 from streamsv.progress import track
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import ChannelSimulator
 from streamsv.training.corpus import read_recordings, shuffled
 from streamsv.training.signals import at_speed
 from streamsv.training.sites import MIN_SPEAKERS, Sites, to_keep_aside
 from streamsv.training.thresholds import fit_thresholds, fit_weights
 from streamsv.training.words import Utterance, refined, train_words
 from streamsv.verify.calibration import Fusion, terms
-from streamsv.verify.cohort import unit
-from streamsv.verify.digits import Digits
-from streamsv.verify.evidence import Evidence
+from streamsv.verify.digits.decision import MIN_SECONDS
+from streamsv.verify.digits.models import Digits
+from streamsv.verify.digits.text import DIGITS, digits_of, words_of
 from streamsv.verify.model import Model
-from streamsv.verify.recited import MIN_SECONDS
-from streamsv.verify.scoring import Policy
-from streamsv.verify.text import DIGITS, digits_of, words_of
+from streamsv.verify.score_norm import unit
+from streamsv.verify.scorer import Policy
+from streamsv.verify.statistics import CallStatistics
 
 _SPEEDS = (1, 0.9, 1.1, 0.82, 1.2)
 _SHORTEST = 4  # digits in a string; shorter recordings of one speaker are joined
@@ -42,7 +42,7 @@ _PRIOR = replace(Fusion.unfitted(0, 0), weights=np.array([0.5, 2.7, 1, -1.3, 1.5
 """As fitted on a hundred speakers of English. A short list moves the weights only a little from these."""
 
 
-class Spoken(NamedTuple):
+class DigitString(NamedTuple):
     samples: np.ndarray
     words: list[str]
 
@@ -61,27 +61,27 @@ class Design:
         return FrontEnd(np.array(self.lpcc), np.array(self.n_cepstra))
 
 
-def read_strings(entries: Sequence[Entry]) -> dict[str, list[Spoken]]:
+def read_strings(entries: Sequence[Entry]) -> dict[str, list[DigitString]]:
     """Each speaker's digits. Rows with no text are left out."""
     if not (entries := [entry for entry in entries if entry.text]):
         raise InputError("training digits needs a `text` column, with the digits that each recording holds")
-    strings: dict[str, list[Spoken]] = defaultdict(list)
+    strings: dict[str, list[DigitString]] = defaultdict(list)
     for entry, recording in zip(entries, read_recordings(entries), strict=True):
-        own, new = strings[entry.speaker], Spoken(recording.samples, words_of(entry.text))
+        own, new = strings[entry.speaker], DigitString(recording.samples, words_of(entry.text))
         if own and len(own[-1].words) < _SHORTEST and len(new.words) < _SHORTEST:
             earlier = own.pop()
-            new = Spoken(np.concatenate([earlier.samples, new.samples]), earlier.words + new.words)
+            new = DigitString(np.concatenate([earlier.samples, new.samples]), earlier.words + new.words)
         own.append(new)
     return strings
 
 
-def _on_the_line(samples: np.ndarray, telephones: Telephones, rng: np.random.Generator) -> np.ndarray:
+def _on_the_line(samples: np.ndarray, simulator: ChannelSimulator, rng: np.random.Generator) -> np.ndarray:
     """With a pause at each end, from which silence is learnt."""
-    return telephones.call(np.pad(samples, rng.integers(400, 4000, 2).tolist()), rng)
+    return simulator.call(np.pad(samples, rng.integers(400, 4000, 2).tolist()), rng)
 
 
 def utterances(
-    strings: Sequence[Spoken], front_end: FrontEnd, telephones: Telephones, seconds: float, whole: bool = True
+    strings: Sequence[DigitString], front_end: FrontEnd, simulator: ChannelSimulator, seconds: float, whole: bool = True
 ) -> list[Utterance]:
     """Each string at another speed, then through simulated telephones as often as `seconds` allow, 4 times at most.
 
@@ -97,7 +97,7 @@ def utterances(
         for_rarest = _MOST_COPIES * _FEWEST_SAYINGS / min(sayings[word] for word in string.words)
         for copy in range(int(min(max(n_copies, for_rarest), _MOST_COPIES) + rng.random())):
             sound = at_speed(string.samples.astype(np.float32), rng.choice(_SPEEDS))
-            statics = front_end.statics(_on_the_line(sound, telephones, rng) if copy else to_int16(sound))
+            statics = front_end.statics(_on_the_line(sound, simulator, rng) if copy else to_int16(sound))
             found.append(Utterance(with_deltas(statics, speech_mean(statics)), string.words))
     return found
 
@@ -108,16 +108,16 @@ def train_digits(taught: Sequence[Utterance], design: Design) -> Digits:
     return Digits(design.front_end, world, floor.astype(np.float32), np.zeros((0, world.states.means.size)))
 
 
-def with_nuisance(digits: Digits, strings: Iterable[Sequence[Spoken]], telephones: Telephones) -> Digits:
+def with_nuisance(digits: Digits, strings: Iterable[Sequence[DigitString]], simulator: ChannelSimulator) -> Digits:
     """From each speaker's strings, as recorded and through simulated telephones."""
     rng = np.random.default_rng(0)
     differences: list[np.ndarray] = []
     for own in sorted(strings, key=len, reverse=True):
         if len(differences) < _NUISANCE_CALLS:
             chosen = [own[at] for at in rng.permutation(len(own))[:_NUISANCE_STRINGS].tolist()]
-            calls = [(x, s.words) for s in chosen for x in (s.samples, _on_the_line(s.samples, telephones, rng))]
-            heard = (digits.recitation(digits_of("".join(words)), digits.front_end.statics(x)) for x, words in calls)
-            if shifts := [digits.shift(recitation.statistics) for recitation in heard if recitation]:
+            calls = [(x, s.words) for s in chosen for x in (s.samples, _on_the_line(s.samples, simulator, rng))]
+            heard = (digits.align(digits_of("".join(words)), digits.front_end.statics(x)) for x, words in calls)
+            if shifts := [digits.shift(alignment.statistics) for alignment in heard if alignment]:
                 differences += list(shifts - np.mean(shifts, 0))
     rows = np.array(differences)
     axes = np.linalg.eigh(rows @ rows.T)[1][:, -min(_NUISANCE_RANK, len(rows) // 8 + 1) :]
@@ -128,13 +128,13 @@ def overall_variance(taught: Sequence[Utterance]) -> np.ndarray:
     return np.concatenate([utterance.frames[::10] for utterance in taught]).var(0)
 
 
-def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[Spoken]], telephones: Telephones) -> Fusion:
+def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[DigitString]], simulator: ChannelSimulator) -> Fusion:
     """Each speaker enrols with one to four strings from their first half, and calls with the second."""
     rng, engine = np.random.default_rng(0), Engine(Model(bundle.replacing(opinion=None)), Policy())
 
-    def hear(string: Spoken) -> Evidence:
+    def hear(string: DigitString) -> CallStatistics:
         text = digits_of(" ".join(string.words))
-        return listen(engine, [_on_the_line(string.samples, telephones, rng).tobytes()], text)
+        return listen(engine, [_on_the_line(string.samples, simulator, rng).tobytes()], text)
 
     enrolments, calls = {}, []
     for n, (speaker, own) in enumerate(strings.items()):
@@ -143,14 +143,14 @@ def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[Spoken]], telephones:
         calls += [(speaker, own[at]) for at in np.resize(half + rng.permutation(len(own) - half), _CALLS).tolist()]
     sites = Sites(
         engine,
-        {name: heard for name, heard in enrolments.items() if any(e.recitations[0] and e.handset for e in heard)},
+        {name: heard for name, heard in enrolments.items() if any(e.alignments[0] and e.handset for e in heard)},
     )
     for call, (caller, string) in enumerate(track(calls, "Calibrating digits")):
-        if (recitation := (heard := hear(string)).recitations[0]) and heard.speech_seconds >= MIN_SECONDS:
+        if (alignment := (heard := hear(string)).alignments[0]) and heard.speech_seconds >= MIN_SECONDS:
             for scorer, claimed in sites.claims(caller):
-                leads = scorer.digit_scorer.leads(claimed.aliases, claimed.digits, recitation)
+                leads = scorer.digit_scorer.leads(claimed.aliases, claimed.digits, alignment)
                 sites.note(
-                    call, caller, claimed, scorer.network_ratios(claimed, heard.pooled), leads, heard.speech_seconds
+                    call, caller, claimed, scorer.network_llrs(claimed, heard.pooled), leads, heard.speech_seconds
                 )
     looks, (network, leads, seconds) = sites.looks()
     x = np.c_[network, terms(leads, seconds)]
@@ -159,7 +159,7 @@ def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[Spoken]], telephones:
 
 
 def with_digits(
-    base: Bundle, strings: Mapping[str, Sequence[Spoken]], design: Design, telephones: Telephones
+    base: Bundle, strings: Mapping[str, Sequence[DigitString]], design: Design, simulator: ChannelSimulator
 ) -> Bundle:
     """The fusion is fitted on speakers kept aside. After that the words learn from them too."""
     talkative = sorted((s for s in strings if len(strings[s]) > 1), key=lambda s: (len(strings[s]) < 4, shuffled(s)))
@@ -173,14 +173,14 @@ def with_digits(
         utterances(
             [string for speaker in group for string in strings[speaker]],
             design.front_end,
-            telephones,
+            simulator,
             _TRAINING_SECONDS * sum(len(strings[s]) for s in group) / sum(map(len, strings.values())),
             whole=group is not aside,
         )
         for group in ([speaker for speaker in strings if speaker not in aside], aside)
     )
-    digits = with_nuisance(train_digits(taught, design), (strings[s] for s in strings if s not in aside), telephones)
-    fusion = _fusion(base.replacing(digits=digits, digit_fusion=_PRIOR), {s: strings[s] for s in aside}, telephones)
+    digits = with_nuisance(train_digits(taught, design), (strings[s] for s in strings if s not in aside), simulator)
+    fusion = _fusion(base.replacing(digits=digits, digit_fusion=_PRIOR), {s: strings[s] for s in aside}, simulator)
     known = [utterance for utterance in taught + later if set(utterance.text) <= set(digits.world.names.tolist())]
-    digits = with_nuisance(replace(digits, world=refined(digits.world, known, 3)), strings.values(), telephones)
+    digits = with_nuisance(replace(digits, world=refined(digits.world, known, 3)), strings.values(), simulator)
     return base.replacing(digits=digits, digit_fusion=fusion)

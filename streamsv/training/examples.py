@@ -10,9 +10,9 @@ import numpy as np
 from streamsv.audio import RATE
 from streamsv.features.framing import BLOCK, STEP, Framer, stack
 from streamsv.features.level import foreground
-from streamsv.features.normalising import levelled, no_colour, uncoloured
+from streamsv.features.normalising import new_cmn_state, normalise_gain, sliding_cmn
 from streamsv.features.spectrum import ROW, analyse
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import ChannelSimulator
 from streamsv.training.signals import at_speed, excerpt, log_uniform
 from streamsv.training.sounds import anything_but_speech
 from streamsv.training.voice_changes import PERSONS, VoiceChange
@@ -49,10 +49,10 @@ def _wrong_speed(rng: np.random.Generator) -> float:
 def encoder_rows(pcm: np.ndarray, n_steps: int) -> np.ndarray | None:
     """Return the rows (n_steps, ROW) that the encoder would read, repeated if need be. None if under half are there."""
     steps = stack(Framer().steps(pcm.tobytes())[: n_steps + BLOCK // 2])
-    rows, colour, blocks = analyse(steps.spans), no_colour(), [np.empty((0, ROW), np.float32)]
+    rows, cmn_state, blocks = analyse(steps.spans), new_cmn_state(), [np.empty((0, ROW), np.float32)]
     for start in range(0, len(rows) - BLOCK // 3, BLOCK):
         _, kept = foreground(steps.spans[start : start + BLOCK])
-        blocks.append(uncoloured(levelled(rows[start + kept]), colour))
+        blocks.append(sliding_cmn(normalise_gain(rows[start + kept]), cmn_state))
     read = np.concatenate(blocks)
     return np.resize(read, (n_steps, ROW)) if 2 * len(read) >= n_steps else None
 
@@ -62,7 +62,7 @@ class VoicePairs:
     """Draws each voice twice, as on two days and two telephones."""
 
     voices: Sequence[np.ndarray]
-    telephones: Telephones
+    simulator: ChannelSimulator
 
     @property
     def n_classes(self) -> int:
@@ -101,11 +101,11 @@ class VoicePairs:
         """Put each voice through a handset of its own, and then all through one line, read at `speed`."""
         is_faulty = rng.random() < _FAULTY_SHARE
         n_blocks = (CROP_BLOCKS + is_faulty) * speed
-        calls = [self.telephones.handset(self.speech(voice, person, n_blocks, rng), rng) for voice in voices]
+        calls = [self.simulator.handset(self.speech(voice, person, n_blocks, rng), rng) for voice in voices]
         if is_faulty:
-            spoilt = self.telephones.spoil(np.concatenate(calls), rng)
+            spoilt = self.simulator.spoil(np.concatenate(calls), rng)
             calls = [call[SPILL:] for call in np.array_split(spoilt, len(calls))]
-        return [encoder_rows(self.telephones.trunk(at_speed(call, speed), rng), CROP_BLOCKS * BLOCK) for call in calls]
+        return [encoder_rows(self.simulator.trunk(at_speed(call, speed), rng), CROP_BLOCKS * BLOCK) for call in calls]
 
 
 @dataclass(frozen=True)
@@ -115,17 +115,17 @@ class GatePairs:
     speech: VoicePairs
 
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
-        telephones, person = self.speech.telephones, PERSONS[rng.integers(len(PERSONS))]
+        simulator, person = self.speech.simulator, PERSONS[rng.integers(len(PERSONS))]
         is_faulty = rng.random() < _GATE_FAULTY_SHARE
         speed = _wrong_speed(rng) if rng.random() < _GATE_WRONG_RATE_SHARE else 1
         spoken = self.speech.speech(self.speech.draw_voice(rng), person, (2.2 + is_faulty) * speed, rng)
-        other = anything_but_speech(int((3 + is_faulty) * speed * BLOCK * STEP), telephones.noises, rng)
+        other = anything_but_speech(int((3 + is_faulty) * speed * BLOCK * STEP), simulator.noises, rng)
         crops = []
-        for sound, line in (spoken, telephones), (other, Telephones(telephones.noises)):
+        for sound, line in (spoken, simulator), (other, ChannelSimulator(simulator.noises)):
             x = line.handset(sound, rng)
             pcm = line.trunk(at_speed(line.spoil(x, rng)[SPILL:] if is_faulty else x, speed), rng)
             if len(records := Framer().steps(pcm.tobytes())) < BLOCK:
                 return []
             blocks = np.resize(analyse(stack(records[: 2 * BLOCK]).spans), (2, BLOCK, ROW))
-            crops.append(np.concatenate([levelled(block) for block in blocks]))
+            crops.append(np.concatenate([normalise_gain(block) for block in blocks]))
         return [Pair(np.stack(crops), 0)]

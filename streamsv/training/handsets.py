@@ -8,22 +8,22 @@ import numpy as np
 from scipy.cluster import vq
 
 from streamsv.audio import RATE
-from streamsv.engine.ear import Gate
+from streamsv.engine.extractor import NeuralVad
 from streamsv.errors import InputError
 from streamsv.features.cepstra import N_FEATURES, Cepstra
 from streamsv.features.framing import BLOCK, HOP, Framer, stack
 from streamsv.features.level import foreground
-from streamsv.features.normalising import levelled
+from streamsv.features.normalising import normalise_gain
 from streamsv.features.spectrum import analyse
 from streamsv.handset.compensation import mean_offset
 from streamsv.handset.jensen import handset_probabilities, jensen_difference
 from streamsv.handset.selector import LATEST_FRAMES, N_SHAPE, UNKNOWN, Handsets, residual_bias
 from streamsv.models.gmm import Gmm
-from streamsv.models.network import Network
+from streamsv.models.tdnn import Tdnn
 from streamsv.progress import track
 from streamsv.training.corpus import shuffled
 from streamsv.training.mixtures import fit_gmm, fit_transform
-from streamsv.verify.model import Backgrounds
+from streamsv.verify.model import Ubms
 
 MIN_SECONDS = 20
 """Of speech for each handset."""
@@ -37,7 +37,7 @@ _MAX_STRETCHES = 4000
 
 
 @dataclass(frozen=True, eq=False)
-class Heard:
+class SpeechFrames:
     """The speech frames of one recording."""
 
     speaker: str
@@ -45,19 +45,19 @@ class Heard:
     frames: np.ndarray
 
 
-def speech_frames(gate_network: Network, samples: np.ndarray) -> np.ndarray:
+def speech_frames(gate_network: Tdnn, samples: np.ndarray) -> np.ndarray:
     """The cepstra that a call of these samples would give the mixtures."""
-    gate, cepstra = Gate(gate_network), Cepstra()
+    gate, cepstra = NeuralVad(gate_network), Cepstra()
     spans = stack(Framer().steps(samples.tobytes())).spans
     rows, passed = analyse(spans), []
     for start in range(0, len(rows) - BLOCK + 1, BLOCK):
-        if gate.passes(levelled(rows[start : start + BLOCK])):
+        if gate.passes(normalise_gain(rows[start : start + BLOCK])):
             _, kept = foreground(spans[start : start + BLOCK])
             passed.append(cepstra.advance(rows[start + kept]))
     return np.concatenate([np.empty((0, N_FEATURES), np.float32), *passed])
 
 
-def find_classes(recordings: Sequence[Heard], n_classes: int) -> list[str]:
+def find_classes(recordings: Sequence[SpeechFrames], n_classes: int) -> list[str]:
     """Name a class for each unlabelled recording, by clustering their biases. The most central is `reference`.
 
     A class with too little speech or a single speaker is no handset, so there may be fewer than `n_classes`.
@@ -74,7 +74,7 @@ def find_classes(recordings: Sequence[Heard], n_classes: int) -> list[str]:
     raise InputError(f"found no two classes of handset with two speakers and {MIN_SECONDS} s of speech each")
 
 
-def train_handsets(recordings: Sequence[Heard], reference: str, first_order: bool) -> tuple[Handsets, Backgrounds]:
+def train_handsets(recordings: Sequence[SpeechFrames], reference: str, first_order: bool) -> tuple[Handsets, Ubms]:
     """`reference` names the handset whose speech counts as clean."""
     names = sorted({r.handset for r in recordings})
     if UNKNOWN in names:
@@ -91,7 +91,7 @@ def train_handsets(recordings: Sequence[Heard], reference: str, first_order: boo
     rejection = _fit_rejection(recordings, names)
     centred = [r.frames + mean_offset(clean, r.frames) for r in recordings if r.handset == reference]
     with_cms = fit_gmm(np.concatenate(centred))
-    return Handsets(np.array(names), _stacked(gmms), transforms, *rejection), Backgrounds(clean, with_cms)
+    return Handsets(np.array(names), _stacked(gmms), transforms, *rejection), Ubms(clean, with_cms)
 
 
 def fit_phi(mean_log_likelihoods: np.ndarray, handsets: np.ndarray) -> float:
@@ -103,7 +103,7 @@ def fit_phi(mean_log_likelihoods: np.ndarray, handsets: np.ndarray) -> float:
     return float(seen[gains.argmax()])
 
 
-def _shortfall(recordings: Sequence[Heard]) -> str | None:
+def _shortfall(recordings: Sequence[SpeechFrames]) -> str | None:
     n_frames: Counter[str] = Counter()
     for recording in recordings:
         n_frames[recording.handset] += len(recording.frames)
@@ -119,7 +119,7 @@ def _shortfall(recordings: Sequence[Heard]) -> str | None:
     return None
 
 
-def _frames_by_handset(recordings: Sequence[Heard], names: list[str]) -> list[np.ndarray]:
+def _frames_by_handset(recordings: Sequence[SpeechFrames], names: list[str]) -> list[np.ndarray]:
     return [np.concatenate([r.frames for r in recordings if r.handset == name]) for name in names]
 
 
@@ -140,9 +140,9 @@ def _fit_whitener(biases: np.ndarray, speakers: list[str]) -> np.ndarray:
     return _whitener(biases) / np.sqrt(np.quantile(np.concatenate(misfits), 1 - _MISFIT_SHARE))
 
 
-def _fit_rejection(recordings: Sequence[Heard], names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _fit_rejection(recordings: Sequence[SpeechFrames], names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Phi, the whitener and the nearness, from stretches as long as a call's, by mixtures new to their speaker."""
-    halves: tuple[list[Heard], list[Heard]] = [], []
+    halves: tuple[list[SpeechFrames], list[SpeechFrames]] = [], []
     for name in names:
         usable = [r for r in recordings if r.handset == name and len(r.frames) >= LATEST_FRAMES]
         places = {speaker: n for n, speaker in enumerate(sorted({r.speaker for r in usable}, key=shuffled))}

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import linalg
 
 from streamsv.features.framing import BLOCK
-from streamsv.models.network import Network, moments_of
+from streamsv.models.tdnn import Tdnn, moments_of
 from streamsv.progress import track
 from streamsv.training.examples import SPILL, VoicePairs, encoder_rows
 from streamsv.training.faults.ruin import RUINS
 from streamsv.training.signals import at_level, at_speed, log_uniform
 from streamsv.training.voice_changes import PERSONS, VoiceChange
-from streamsv.verify.cohort import general_level, unit
 from streamsv.verify.line import N_AXES, LineModel
+from streamsv.verify.score_norm import general_level, unit
 
 _BLOCKS = (4, 6, 9, 12, 12)  # Of each voice on a line. They differ, so that no amount of speech is taken for a line.
 _VOICES = len(_BLOCKS)
@@ -45,22 +45,22 @@ def simulated_lines(speech: VoicePairs) -> Iterator[Line]:
 
 
 def _calls(speech: VoicePairs, kind: str, rng: np.random.Generator) -> list[np.ndarray]:
-    telephones = speech.telephones
+    simulator = speech.simulator
     speed = {"fast": log_uniform(1.35, 2.2, rng), "slow": log_uniform(0.45, 0.74, rng)}.get(kind, 1)
     people = [PERSONS[rng.integers(len(PERSONS))] if rng.random() < 0.3 else VoiceChange() for _ in range(_VOICES)]
     calls = [speech.speech(speech.draw_voice(rng), person, (max(_BLOCKS) + 1) * speed, rng) for person in people]
     if kind != "as recorded":
-        calls = [telephones.handset(call, rng) for call in calls]
+        calls = [simulator.handset(call, rng) for call in calls]
     x = at_level(np.concatenate([at_level(call) for call in calls]))
     if kind == "faulty" or (kind == "ruined" and rng.random() < 0.4):
-        x = telephones.spoil(x, rng)
+        x = simulator.spoil(x, rng)
     if kind == "ruined":
         x = at_level(RUINS[rng.choice(list(RUINS))](x, rng).astype(np.float32))
-    return [telephones.trunk(call[SPILL:], rng) for call in np.array_split(at_speed(x, speed), _VOICES)]
+    return [simulator.trunk(call[SPILL:], rng) for call in np.array_split(at_speed(x, speed), _VOICES)]
 
 
 @dataclass(frozen=True)
-class HeardLines:
+class LineStatistics:
     """Simulated lines as one encoder heard them."""
 
     kinds: np.ndarray
@@ -69,7 +69,7 @@ class HeardLines:
     """(n_lines, _VOICES, 2 * width): the means and deviations of its wide layer."""
 
     @classmethod
-    def of(cls, encoder: Network, lines: Iterable[Line]) -> "HeardLines":
+    def of(cls, encoder: Tdnn, lines: Iterable[Line]) -> "LineStatistics":
         kinds, moments = [], []
         for kind, rows in lines:
             crops = (crop[: n * BLOCK].astype(np.float32) for crop, n in zip(rows, _BLOCKS, strict=True))
@@ -95,7 +95,7 @@ def _line_axes(kinds: np.ndarray, moments: np.ndarray) -> np.ndarray:
     return linalg.eigh(between, within)[1][:, -N_AXES:]
 
 
-def _excesses(encoder: Network, cohort: np.ndarray, heard: HeardLines) -> np.ndarray:
+def _excesses(encoder: Tdnn, cohort: np.ndarray, heard: LineStatistics) -> np.ndarray:
     """Return how much higher the strangers on each line score against each other than they do on a sound one."""
     voices = unit(heard.moments @ encoder.out[:-1] + encoder.out[-1]).astype(np.float32)
     levels = np.array([[general_level(cohort, voice) for voice in line] for line in voices])
@@ -104,7 +104,7 @@ def _excesses(encoder: Network, cohort: np.ndarray, heard: HeardLines) -> np.nda
     return scores - scores[heard.kinds == "sound"].mean()
 
 
-def fit_line_model(encoder: Network, cohort: np.ndarray, heard: HeardLines) -> LineModel:
+def fit_line_model(encoder: Tdnn, cohort: np.ndarray, heard: LineStatistics) -> LineModel:
     """Fit it for an encoder that has its back end. It needs torch."""
     import torch
     from torch.nn import functional

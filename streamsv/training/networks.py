@@ -11,7 +11,7 @@ from pickle import UnpicklingError
 import torch
 
 from streamsv.errors import InputError
-from streamsv.models.network import Network
+from streamsv.models.tdnn import Tdnn
 from streamsv.progress import progress_bar
 from streamsv.training.example_pool import ExamplePool
 from streamsv.training.examples import GatePairs, Recipe, VoicePairs
@@ -95,7 +95,7 @@ class _Trainer:
         self._mean_loss.lerp_(loss.detach().float(), 0.02)
 
 
-def _train(objective: Objective, recipe: Recipe, minutes: float, checkpoint: Path) -> Network:
+def _train(objective: Objective, recipe: Recipe, minutes: float, checkpoint: Path) -> Tdnn:
     trainer, n_cores = _Trainer(objective), os.cpu_count() or 1
     if checkpoint.exists():
         trainer.resume(checkpoint)
@@ -125,11 +125,11 @@ def _train(objective: Objective, recipe: Recipe, minutes: float, checkpoint: Pat
     return objective.network.export()
 
 
-def train_encoder(speech: VoicePairs, minutes: float, checkpoint: Path) -> Network:
+def train_encoder(speech: VoicePairs, minutes: float, checkpoint: Path) -> Tdnn:
     torch.manual_seed(0)
     return _train(VoiceObjective(speech.n_classes), speech, minutes, checkpoint)
 
 
-def train_gate(speech: VoicePairs, minutes: float, checkpoint: Path) -> Network:
+def train_gate(speech: VoicePairs, minutes: float, checkpoint: Path) -> Tdnn:
     torch.manual_seed(0)
     return _train(GateObjective(), GatePairs(speech), minutes, checkpoint)

@@ -7,7 +7,7 @@ from torch.nn import functional
 from streamsv.features.framing import BLOCK, FRAMES_PER_STEP
 from streamsv.features.spectrum import N_BANDS, PITCH, ROW
 from streamsv.training.examples import GROUP
-from streamsv.training.trainable import TrainableNetwork
+from streamsv.training.trainable import TrainableTdnn
 
 EMBEDDING = 128
 
@@ -15,7 +15,7 @@ EMBEDDING = 128
 class Objective(nn.Module):
     """A network and its loss. `progress` goes from 0 to 1 over the training."""
 
-    network: TrainableNetwork
+    network: TrainableTdnn
 
     def varied(self, crops: Tensor, progress: float) -> Tensor:
         """Change the crops (n, n_steps, ROW) a little, so that a reused example is never quite the same."""
@@ -46,7 +46,7 @@ class VoiceObjective(Objective):
 
     def __init__(self, n_classes: int) -> None:
         super().__init__()
-        self.network = TrainableNetwork(
+        self.network = TrainableTdnn(
             channels=176, dilations=(1, 2, 3), width=512, n_outputs=EMBEDDING, front=[(32, 24), (32, 12), (32, 12)]
         )
         self.norm = nn.BatchNorm1d(EMBEDDING, affine=False)
@@ -104,7 +104,7 @@ class GateObjective(Objective):
 
     def __init__(self) -> None:
         super().__init__()
-        self.network = TrainableNetwork(channels=48, dilations=(1, 3), width=64, n_outputs=1)
+        self.network = TrainableTdnn(channels=48, dilations=(1, 3), width=64, n_outputs=1)
 
     def varied(self, crops: Tensor, progress: float) -> Tensor:
         """Put each through one more random filter."""

@@ -8,10 +8,10 @@ from streamsv.engine.engine import Engine
 from streamsv.errors import InputError
 from streamsv.training.corpus import MAX_KEPT_ASIDE, shuffled
 from streamsv.training.thresholds import Looks
-from streamsv.verify.cohort import SITE_VOICES
 from streamsv.verify.enrolment import voiceprint_of
-from streamsv.verify.evidence import Evidence
-from streamsv.verify.scoring import Claimed, Scorer
+from streamsv.verify.score_norm import SITE_VOICES
+from streamsv.verify.scorer import ClaimedVoices, Scorer
+from streamsv.verify.statistics import CallStatistics
 
 MIN_SPEAKERS = 4
 
@@ -22,24 +22,24 @@ def to_keep_aside(speakers: Sequence[str]) -> Sequence[str]:
 
 
 class Sites:
-    def __init__(self, engine: Engine, enrolments: Mapping[str, Sequence[Evidence]]) -> None:
+    def __init__(self, engine: Engine, enrolments: Mapping[str, Sequence[CallStatistics]]) -> None:
         prints = {name: p for name, heard in enrolments.items() if (p := voiceprint_of(engine.model, heard))}
         names = sorted(prints, key=shuffled)[: 2 * SITE_VOICES]
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._sites: list[tuple[Scorer, Claimed]] = []
+        self._sites: list[tuple[Scorer, ClaimedVoices]] = []
         self._rows: list[Sequence[np.ndarray]] = []
         for members in (names[::2], names[1::2]) if len(names) >= MIN_SPEAKERS else ():
             site = {name: prints[name] for name in members}
             scorer = Scorer(engine.model, engine.policy, site)
             self._sites.append((scorer, scorer.claimed(site)))
 
-    def claims(self, caller: str) -> Iterator[tuple[Scorer, Claimed]]:
+    def claims(self, caller: str) -> Iterator[tuple[Scorer, ClaimedVoices]]:
         """At their own site a caller claims to be themselves, and at the other to be everyone."""
         for scorer, claimed in self._sites if caller in self._numbers else ():
             own = np.flatnonzero(claimed.names == caller)
             yield scorer, claimed.take(own) if len(own) else claimed
 
-    def note(self, call: int, caller: str, claimed: Claimed, *columns: np.ndarray | float) -> None:
+    def note(self, call: int, caller: str, claimed: ClaimedVoices, *columns: np.ndarray | float) -> None:
         """Keep one look's values for each claim."""
         claims = [self._numbers[name] for name in claimed.names]
         self._rows.append(np.broadcast_arrays(call, self._numbers[caller], claims, *columns))

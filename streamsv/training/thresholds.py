@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from streamsv.verify.calibration import RATES, normal_bound
-from streamsv.verify.scoring import Policy
+from streamsv.verify.scorer import Policy
 
 _SAME_SEX = 0.5  # of pairs of speakers; false accepts come from these, and the promise is about them
 _MIN_ERRORS = 5  # pairs of speakers expected to be confused, for a rate to count as measured
@@ -14,7 +14,7 @@ _TAIL_SLOPE = 1.5  # rise of the threshold, for each factor of e below the lowes
 
 
 @dataclass(frozen=True)
-class Promise:
+class CalibrationReport:
     """What a calibration can stand behind."""
 
     n_speakers: int
@@ -53,22 +53,22 @@ def fit_weights(x: np.ndarray, target: np.ndarray, prior: np.ndarray, n_speakers
     return optimize.minimize(cost, prior, jac=True, method="BFGS").x
 
 
-def fit_shortfall(ratios: np.ndarray, looks: Looks, positions: np.ndarray) -> float:
+def fit_shortfall(llrs: np.ndarray, looks: Looks, positions: np.ndarray) -> float:
     """Return how far genuine calls' lowest ratios lie below a true likelihood ratio's, at the worst count of blocks."""
     rate = Policy().false_reject_rate
-    groups = (ratios[looks.target & (np.minimum(positions // 4, 4) == group)] for group in range(5))
+    groups = (llrs[looks.target & (np.minimum(positions // 4, 4) == group)] for group in range(5))
     lowest = min((np.quantile(own, rate) for own in groups if len(own)), default=0)
     return max(-normal_bound(rate) - float(lowest), 0)
 
 
 def fit_thresholds(
-    ratios: np.ndarray, looks: Looks, confidence: float = 0.9, one_look: bool = False
-) -> tuple[np.ndarray, Promise]:
+    llrs: np.ndarray, looks: Looks, confidence: float = 0.9, one_look: bool = False
+) -> tuple[np.ndarray, CalibrationReport]:
     """For each rate, what so few impostors reach at any look, taken high enough to allow for the luck of the draw."""
     n_speakers = int(max(looks.claim.max(), looks.caller.max())) + 1
     _, first, trial = np.unique(looks.call * n_speakers + looks.claim, return_index=True, return_inverse=True)
     peaks = np.full(len(first), -np.inf)
-    np.maximum.at(peaks, trial, ratios)
+    np.maximum.at(peaks, trial, llrs)
     genuine, order = peaks[looks.target[first]], np.argsort(-peaks)
     impostors = order[~looks.target[first[order]]]
     rng, draws = np.random.default_rng(0), []
@@ -87,4 +87,4 @@ def fit_thresholds(
         extrapolated = -np.log(_SAME_SEX * RATES)
     thresholds = np.maximum(np.where(measured, thresholds, np.maximum(thresholds, extrapolated)), 0)
     accepted = float((genuine >= np.interp(Policy().false_accept_rate, RATES, thresholds)).mean())
-    return thresholds, Promise(n_speakers, float(RATES[lowest]) if measured.any() else None, accepted)
+    return thresholds, CalibrationReport(n_speakers, float(RATES[lowest]) if measured.any() else None, accepted)

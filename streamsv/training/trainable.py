@@ -1,4 +1,4 @@
-"""`models.network.Network` in torch, so that it can be trained, and its optimiser."""
+"""`models.network.Tdnn` in torch, so that it can be trained, and its optimiser."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ from torch.nn import functional
 from streamsv.features.framing import FRAMES_PER_STEP
 from streamsv.features.spectrum import N_BANDS, PITCH, ROW
 from streamsv.models.convolution import KERNEL, Convolutions
-from streamsv.models.network import VARIANCE_FLOOR, Network
+from streamsv.models.tdnn import VARIANCE_FLOOR, Tdnn
 
 
 def _taps(x: Tensor, n_taps: int, dilation: int) -> Tensor:
@@ -61,7 +61,7 @@ class TrainableConvolutions(nn.Module):
         return Convolutions(channels, bands, torch.cat(matrices).cpu().numpy())
 
 
-class TrainableNetwork(nn.Module):
+class TrainableTdnn(nn.Module):
     centre: Tensor
     whitener: Tensor
 
@@ -108,7 +108,7 @@ class TrainableNetwork(nn.Module):
         return self.out(self.pooled_norm(torch.cat([mean, deviation], 1)))
 
     @torch.no_grad()
-    def export(self) -> Network:
+    def export(self) -> Tdnn:
         """The same function, with the whitening and the last normalisation folded into the weights."""
         whitener = torch.block_diag(self.whitener, torch.eye(self.n_from_front).to(self.centre))
         first = torch.block_diag(whitener, whitener, torch.ones(1).to(self.centre)) @ _weights(self.first)
@@ -121,7 +121,7 @@ class TrainableNetwork(nn.Module):
             "top": _weights(self.top),
             "out": torch.vstack([scale[:, None] * self.out.weight.T, self.out(shift)]),
         }
-        return Network(
+        return Tdnn(
             dilations=np.array(self.dilations),
             front=self.front.export() if self.front else None,
             **{name: array.cpu().numpy().copy() for name, array in arrays.items()},

@@ -12,20 +12,20 @@ from streamsv.errors import InputError
 from streamsv.features.framing import BLOCK
 from streamsv.models.bundle import Bundle
 from streamsv.models.large import LargeNetwork
-from streamsv.models.network import Network
+from streamsv.models.tdnn import Tdnn
 from streamsv.progress import track
-from streamsv.training.augment import Telephones
-from streamsv.training.calibration import Rehearsal, calibrate_default
+from streamsv.training.augment import ChannelSimulator
+from streamsv.training.calibration import DevSet, calibrate_default
 from streamsv.training.corpus import Voice, keep_aside
 from streamsv.training.examples import VoicePairs, encoder_rows
-from streamsv.training.lines import HeardLines, fit_line_model, simulated_lines
+from streamsv.training.lines import LineStatistics, fit_line_model, simulated_lines
 from streamsv.training.signals import excerpt
 from streamsv.training.sites import MIN_SPEAKERS
-from streamsv.training.thresholds import Promise
+from streamsv.training.thresholds import CalibrationReport
 from streamsv.training.voice_changes import VoiceChange
 from streamsv.verify.calibration import Fusion
-from streamsv.verify.cohort import unit
-from streamsv.verify.opinion import Opinion
+from streamsv.verify.rescoring import Opinion
+from streamsv.verify.score_norm import unit
 
 MIN_VOICES = 5 * MIN_SPEAKERS
 _COHORT = 1200
@@ -55,12 +55,12 @@ def _back_end(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.
     return centre, whitener, unit((voices - centre) @ whitener)
 
 
-def with_back_end(base: Bundle, encoder: Network, speech: VoicePairs, lines: HeardLines) -> Bundle:
+def with_back_end(base: Bundle, encoder: Tdnn, speech: VoicePairs, lines: LineStatistics) -> Bundle:
     """Return `base` with the encoder, a back end folded into its last layer, its cohort and its line model."""
     rng, groups = np.random.default_rng(0), []
     for voice in track(_longest(speech), "Back end"):
         calls = (
-            speech.telephones.call(speech.speech(voice, VoiceChange(), _BACK_END_BLOCKS, rng), rng) for _ in range(4)
+            speech.simulator.call(speech.speech(voice, VoiceChange(), _BACK_END_BLOCKS, rng), rng) for _ in range(4)
         )
         crops = [encoder_rows(call, _BACK_END_BLOCKS * BLOCK) for call in calls]
         if len(pooled := [encoder.pool(crop, encoder.no_history()) for crop in crops if crop is not None]) == 4:
@@ -77,24 +77,24 @@ def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
     """`base` with a large network and its back end, still to be calibrated."""
     network, rng, groups = LargeNetwork(onnx), np.random.default_rng(0), []
     for voice in track(_longest(speech), "Back end"):
-        calls = (speech.telephones.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
+        calls = (speech.simulator.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
         groups.append(unit(np.stack([network.embed(call) for call in calls])))
     centre, whitener, cohort = (array.astype(np.float32) for array in _back_end(groups))
     opinion = Opinion(centre, whitener, cohort, Fusion.unfitted(0.5, 0.5))
     return base.replacing(large_network=onnx, opinion=opinion)
 
 
-def simulated_calls(voices: Sequence[Voice], telephones: Telephones) -> Rehearsal:
+def simulated_calls(voices: Sequence[Voice], simulator: ChannelSimulator) -> DevSet:
     """Each voice enrols with its first session, or half of its only one, and calls with the rest as on other days."""
     rng, enrolments, calls = np.random.default_rng(0), {}, []
     for voice in track(voices, "Simulating calls"):
         cut = voice.first_session if voice.first_session < len(voice.samples) else len(voice.samples) // 2
-        enrolments[voice.name] = telephones.call(voice.samples[: min(cut, 25 * RATE)], rng)
+        enrolments[voice.name] = simulator.call(voice.samples[: min(cut, 25 * RATE)], rng)
         for _ in range(_CALLS):
             rest = np.roll(voice.samples[cut:], rng.integers(len(voice.samples) - cut))
             speech = VoiceChange().on_another_day(rng).applied(rest[: 25 * RATE].astype(np.float32))
-            calls.append((voice.name, telephones.call(speech, rng)))
-    return Rehearsal(enrolments, calls, simulated=True)
+            calls.append((voice.name, simulator.call(speech, rng)))
+    return DevSet(enrolments, calls, simulated=True)
 
 
 def split_voices(voices: Sequence[Voice], noises: Sequence[np.ndarray]) -> tuple[VoicePairs, list[Voice]]:
@@ -103,7 +103,7 @@ def split_voices(voices: Sequence[Voice], noises: Sequence[np.ndarray]) -> tuple
         raise InputError(f"training needs {MIN_VOICES} speakers with 4 s or more each; the list has {n_usable}")
     taught, aside = keep_aside([voice for voice in voices if voice.seconds >= 0.1])
     samples = [voice.samples for voice in taught]
-    return VoicePairs(samples, Telephones(noises, samples)), aside
+    return VoicePairs(samples, ChannelSimulator(noises, samples)), aside
 
 
 def with_encoder(base: Bundle, speech: VoicePairs, minutes: float, checkpoint: Path) -> Bundle:
@@ -111,8 +111,10 @@ def with_encoder(base: Bundle, speech: VoicePairs, minutes: float, checkpoint: P
     from streamsv.training.networks import train_encoder  # needs torch
 
     encoder = train_encoder(speech, minutes, checkpoint)
-    return with_back_end(base, encoder, speech, HeardLines.of(encoder, simulated_lines(speech)))
+    return with_back_end(base, encoder, speech, LineStatistics.of(encoder, simulated_lines(speech)))
 
 
-def calibrated_on(bundle: Bundle, aside: Sequence[Voice], telephones: Telephones) -> tuple[Bundle, Promise]:
-    return calibrate_default(bundle, simulated_calls(aside, telephones))
+def calibrated_on(
+    bundle: Bundle, aside: Sequence[Voice], simulator: ChannelSimulator
+) -> tuple[Bundle, CalibrationReport]:
+    return calibrate_default(bundle, simulated_calls(aside, simulator))

@@ -50,7 +50,7 @@ class Fusion:
         """A starting point with these two weights, which accepts nobody."""
         return cls(np.array([earlier, further, 0, 0, 0]), np.full(len(RATES), 1e6))
 
-    def ratios(self, earlier: np.ndarray, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    def llrs(self, earlier: np.ndarray, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
         return self.weights[0] * earlier + (terms(scores, seconds) * self.weights[1:]).sum(-1)
 
 
@@ -78,11 +78,11 @@ class Calibration:
         """The `shortfall`, or for a model that has none, what the first shipped one needed."""
         return _UNFITTED_SHORTFALL if self.shortfall is None else float(self.shortfall)
 
-    def network_ratios(self, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    def network_llrs(self, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
         """Turn the network's normalised scores into its own log-likelihood ratios."""
         return (terms(scores, seconds) * self.network).sum(-1)
 
-    def unfused(self, network_ratios: np.ndarray) -> np.ndarray:
+    def unfused(self, network_llrs: np.ndarray) -> np.ndarray:
         """Put the network's ratios on the fused scale, where the GMMs have no say."""
         slope, _, offset = self.fusion[COMPENSATIONS.index(Compensation.CMS)]
-        return slope * network_ratios + offset
+        return slope * network_llrs + offset

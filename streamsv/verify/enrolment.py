@@ -8,12 +8,12 @@ from functools import reduce
 import numpy as np
 
 from streamsv.features.quality import NOTABLE_LOSS, clipping, loss, no_treble, wrong_law
-from streamsv.verify.digits import fits_its_text
-from streamsv.verify.evidence import Evidence
+from streamsv.verify.digits.models import fits_its_text
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scoring import Scorer
-from streamsv.verify.trial import FURTHER_TRY
+from streamsv.verify.scorer import Scorer
+from streamsv.verify.sequential import FURTHER_TRY
+from streamsv.verify.statistics import CallStatistics
 from streamsv.verify.two_voices import holds_two_voices
 from streamsv.verify.voiceprint import Voiceprint
 
@@ -21,7 +21,7 @@ MIN_SECONDS = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class EnrolledVoice:
     """A speaker's stored voiceprint, and a scorer whose model can read it."""
 
     scorer: Scorer
@@ -35,11 +35,17 @@ class Enrolment:
     """What to store, if the verdict is `enrolled`."""
 
 
-def voiceprint_of(model: Model, heard: Sequence[Evidence]) -> Voiceprint | None:
+def voiceprint_of(model: Model, heard: Sequence[CallStatistics]) -> Voiceprint | None:
     """With no checks. None if there was no speech at all."""
     prints = [
         Voiceprint(
-            model.extractor, h.seen, e.pooled.copy(), e.mixtures.copy(), h.signature[None], dict(e.embeddings), e.digits
+            model.extractor,
+            h.seen,
+            e.pooled.copy(),
+            e.gmm_stats.copy(),
+            h.signature[None],
+            dict(e.embeddings),
+            e.digits,
         )
         for e in heard
         if (h := e.handset)
@@ -47,7 +53,7 @@ def voiceprint_of(model: Model, heard: Sequence[Evidence]) -> Voiceprint | None:
     return reduce(operator.add, prints) if prints else None
 
 
-def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
+def enrol(scorer: Scorer, speaker: str, heard: Sequence[CallStatistics]) -> Enrolment:
     """A first voiceprint, from one or more recordings."""
     voiceprint = voiceprint_of(scorer.model, heard)
     seconds = voiceprint.speech_seconds if voiceprint else 0
@@ -55,7 +61,7 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     if voiceprint is None or seconds < MIN_SECONDS:
         detail = f"too little speech: {seconds:.1f} s, and enrolment needs {MIN_SECONDS:g} s (20 s is better)"
         return Enrolment(replace(verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
-    quality = np.add.reduce([evidence.quality for evidence in heard])
+    quality = np.add.reduce([stats.quality for stats in heard])
     fault = scorer.model.line_fault(voiceprint.pooled, quality)
     refusals = {
         Reason.CLIPPING: clipping(quality),
@@ -65,7 +71,7 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     for reason, cause in refusals.items():
         if cause:
             return Enrolment(replace(verdict, decision=Decision.ERROR, reason=reason, detail=cause))
-    if not all(fits_its_text(recitation) for evidence in heard for recitation in evidence.recitations):
+    if not all(fits_its_text(alignment) for stats in heard for alignment in stats.alignments):
         detail = "the speech does not seem to be the digits of its text, and those alone"
         return Enrolment(replace(verdict, decision=Decision.ERROR, reason=Reason.WRONG_DIGITS, detail=detail))
     if holds_two_voices(scorer, speaker, heard):
@@ -74,7 +80,7 @@ def enrol(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> Enrolment:
     return Enrolment(verdict, voiceprint)
 
 
-def add_to(known: Known, speaker: str, new: Enrolment, heard: Sequence[Evidence]) -> Enrolment:
+def add_to(known: EnrolledVoice, speaker: str, new: Enrolment, heard: Sequence[CallStatistics]) -> Enrolment:
     """Add `new` to a stored voiceprint if each recording verifies against it, as heard by the model that can read it.
 
     A voiceprint from another model cannot be added to, so the new one takes its place.
@@ -82,18 +88,18 @@ def add_to(known: Known, speaker: str, new: Enrolment, heard: Sequence[Evidence]
     if new.voiceprint is None:
         return new
     scorer, claimed = known.scorer, known.scorer.claimed({speaker: known.voiceprint})
-    ratios = [scorer.ratios(scorer.scores(claimed, e.pooled, e.mixtures, e.handset))[0] for e in heard if e.handset]
-    if not ratios:
+    llrs = [scorer.llrs(scorer.scores(claimed, e.pooled, e.gmm_stats, e.handset))[0] for e in heard if e.handset]
+    if not llrs:
         detail = "no speech came after the request, and a voiceprint from an earlier model needs some"
         return Enrolment(replace(new.verdict, decision=Decision.NOT_ENOUGH_SPEECH, detail=detail))
-    verdict = replace(new.verdict, score=float(np.min(ratios)))
-    is_faint = any(evidence.is_faint for evidence in heard)
+    verdict = replace(new.verdict, score=float(np.min(llrs)))
+    is_faint = any(stats.is_faint for stats in heard)
     is_in_doubt = is_faint or any(loss(e.quality, NOTABLE_LOSS) for e in heard if e.handset)
     threshold = scorer.threshold(FURTHER_TRY if is_in_doubt else 1)
-    if not np.min(ratios) >= threshold or (is_faint and known.voiceprint.may_hold_echo):
+    if not np.min(llrs) >= threshold or (is_faint and known.voiceprint.may_hold_echo):
         decision, reason = (
             (Decision.REJECT, Reason.VOICE_MISMATCH)
-            if np.min(ratios) < scorer.reject_threshold and not is_in_doubt
+            if np.min(llrs) < scorer.reject_threshold and not is_in_doubt
             else (Decision.INCONCLUSIVE, Reason.UNCERTAIN)
         )
         detail = "the speech did not verify against the stored voiceprint, which is unchanged"

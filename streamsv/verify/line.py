@@ -14,7 +14,7 @@ from numba import njit
 
 from streamsv.features import quality as signs
 from streamsv.matmul import affine, pack
-from streamsv.models.network import moments_of
+from streamsv.models.tdnn import moments_of
 
 N_AXES = 16
 EXCESS, TOO_FAST, TOO_SLOW = range(N_AXES, N_AXES + 3)

@@ -12,16 +12,16 @@ from streamsv.handset.selector import Handsets
 from streamsv.models.bundle import EARLIER, SHIPPED, Bundle
 from streamsv.models.gmm import Gmm
 from streamsv.models.large import LargeNetwork
-from streamsv.models.network import Network
+from streamsv.models.tdnn import Tdnn
 from streamsv.verify.calibration import Calibration, Fusion
-from streamsv.verify.cohort import unit
-from streamsv.verify.digits import Digits
+from streamsv.verify.digits.models import Digits
 from streamsv.verify.line import N_AXES, LineFault, LineModel, line_fault
-from streamsv.verify.opinion import Opinion
+from streamsv.verify.rescoring import Opinion
+from streamsv.verify.score_norm import unit
 
 
 @dataclass(frozen=True, eq=False)
-class Backgrounds:
+class Ubms:
     """Eq. 11's background models."""
 
     plain: Gmm
@@ -46,11 +46,11 @@ class Model:
         self.id = bundle.fingerprint()
         self.extractor = bundle.fingerprint("encoder", "handsets", "backgrounds", "digits")
         """Models that agree on this can use each other's voiceprints, as a model and its recalibration do."""
-        self.gate = bundle.part("gate", Network)
-        self.encoder = bundle.part("encoder", Network)
+        self.gate = bundle.part("gate", Tdnn)
+        self.encoder = bundle.part("encoder", Tdnn)
         self.line = _line_model(bundle)
         self.handsets = bundle.part("handsets", Handsets)
-        self.backgrounds = bundle.part("backgrounds", Backgrounds)
+        self.backgrounds = bundle.part("backgrounds", Ubms)
         self.calibration = bundle.part("calibration", Calibration)
         self.cohort = bundle.part("cohort", np.ndarray).astype(np.float32)
         """Embeddings of training speakers."""

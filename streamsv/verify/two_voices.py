@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamsv.features.framing import BLOCK, STEP_SECONDS
-from streamsv.verify.cohort import unit
-from streamsv.verify.evidence import SEGMENT, Evidence
-from streamsv.verify.scoring import Scorer
+from streamsv.verify.score_norm import unit
+from streamsv.verify.scorer import Scorer
+from streamsv.verify.statistics import SEGMENT, CallStatistics
 
 _SMALLER_GROUP = 4  # Segments. A voice that says less is not looked for.
 _FEWEST_OF_DIGITS = 14  # Fewer segments of digits divide by which digits they hold.
@@ -17,10 +17,10 @@ _MANY_SEGMENTS = 12
 _LEAST_RATIO_OF_MANY, _LEAST_RATIO_OF_FEW = -4.0, -5.6  # A few segments of one voice can be very unlike by chance.
 
 
-def holds_two_voices(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) -> bool:
+def holds_two_voices(scorer: Scorer, speaker: str, heard: Sequence[CallStatistics]) -> bool:
     """Divide the speech into the two groups that differ most, and say whether those are two people's."""
-    segments = np.array([segment for evidence in heard for segment in _segments(scorer, evidence)])
-    is_recited = any(evidence.recitations for evidence in heard)
+    segments = np.array([segment for stats in heard for segment in _segments(scorer, stats)])
+    is_recited = any(stats.alignments for stats in heard)
     if len(segments) < (_FEWEST_OF_DIGITS if is_recited else 2 * _SMALLER_GROUP):
         return False
     in_first = _refined(segments, _split(segments))
@@ -30,14 +30,14 @@ def holds_two_voices(scorer: Scorer, speaker: str, heard: Sequence[Evidence]) ->
     return not ratio >= (_LEAST_RATIO_OF_MANY if len(segments) >= _MANY_SEGMENTS else _LEAST_RATIO_OF_FEW)
 
 
-def _segments(scorer: Scorer, evidence: Evidence) -> list[np.ndarray]:
+def _segments(scorer: Scorer, stats: CallStatistics) -> list[np.ndarray]:
     """Return the segments' embeddings, with a call's latest ones if they came after its attention had ended."""
-    if evidence.steps <= evidence.pooled[0]:
-        return evidence.segments
-    blocks = np.stack([block.pooled for block in evidence.latest])
+    if stats.steps <= stats.pooled[0]:
+        return stats.segments
+    blocks = np.stack([block.pooled for block in stats.latest])
     n_latest = min(len(blocks) // SEGMENT, _SMALLER_GROUP)
     latest = blocks[len(blocks) - n_latest * SEGMENT :].reshape(n_latest, SEGMENT, blocks.shape[1]).sum(1)
-    return [*evidence.segments, *scorer.model.embed(latest)]
+    return [*stats.segments, *scorer.model.embed(latest)]
 
 
 def _size_of_smaller(in_first: np.ndarray) -> int:

@@ -54,14 +54,14 @@ class Voiceprint:
     """Whether all of it came from seen handsets, so that the statistics without CMS had their right bias."""
     pooled: np.ndarray
     """The encoder's pooled statistics."""
-    mixtures: np.ndarray
+    gmm_stats: np.ndarray
     """(2, n_centres, 1 + n_features): statistics under the background models without CMS and with it."""
     signatures: np.ndarray
     """`Handset.signature` of each of the latest recordings in it."""
     embeddings: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For a second opinion: each large network's, by `Model.large_id`, if one was there at enrolment."""
     digits: np.ndarray | None = None
-    """The sum of `Recitation.statistics`, if any digits were enrolled."""
+    """The sum of `DigitAlignment.statistics`, if any digits were enrolled."""
     may_hold_echo: bool = False
     """Some of it was made by release 0.2.0 or earlier, which took the agent's faint echo for the caller's speech."""
 
@@ -71,15 +71,15 @@ class Voiceprint:
 
     def __add__(self, other: Self) -> Self:
         signatures = np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:]
-        pooled, mixtures = self.pooled + other.pooled, self.mixtures + other.mixtures
+        pooled, gmm_stats = self.pooled + other.pooled, self.gmm_stats + other.gmm_stats
         embeddings = {**self.embeddings, **{id: e + self.embeddings.get(id, 0) for id, e in other.embeddings.items()}}
         seen, digits = self.seen and other.seen, total([self.digits, other.digits])
         may_hold_echo = self.may_hold_echo or other.may_hold_echo
-        return type(self)(self.extractor, seen, pooled, mixtures, signatures, embeddings, digits, may_hold_echo)
+        return type(self)(self.extractor, seen, pooled, gmm_stats, signatures, embeddings, digits, may_hold_echo)
 
     def encode(self) -> bytes:
         self._check()
-        arrays = _packed(self.pooled), _packed(self.mixtures), _packed(self.signatures)
+        arrays = _packed(self.pooled), _packed(self.gmm_stats), _packed(self.signatures)
         embeddings = {id: _packed(embedding) for id, embedding in self.embeddings.items()}
         digits = None if self.digits is None else _packed(self.digits)
         echo_left_out = msgspec.UNSET if self.may_hold_echo else True
@@ -110,7 +110,7 @@ class Voiceprint:
         return cls.decode(int.from_bytes(data[:1]), data[1:])
 
     def _check(self) -> None:
-        arrays = [self.pooled, self.mixtures, self.signatures, *self.embeddings.values()]
+        arrays = [self.pooled, self.gmm_stats, self.signatures, *self.embeddings.values()]
         arrays += [] if self.digits is None else [self.digits]
         if not (all(array.size and np.isfinite(array).all() for array in arrays) and self.speech_seconds > 0):
             raise InputError("the voiceprint is damaged: it is empty, or holds values that are not numbers")

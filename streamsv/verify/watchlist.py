@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from streamsv.verify.evidence import ATTENTION, WINDOW, Evidence, pooled_of
-from streamsv.verify.scoring import Scorer
-from streamsv.verify.trial import MIN_SECONDS
+from streamsv.verify.scorer import Scorer
+from streamsv.verify.sequential import MIN_SECONDS
+from streamsv.verify.statistics import DECISION_BLOCKS, LATEST_BLOCKS, CallStatistics, pooled_of
 from streamsv.verify.voiceprint import seconds_of
 
-_SCREENINGS = (3, 8, 18, ATTENTION)
+_SCREENINGS = (3, 8, 18, DECISION_BLOCKS)
 """Counts of blocks at which the whole call is screened. The first is a claim's first look."""
-_INTERVAL = 2 * WINDOW  # blocks between later screenings, of the latest speech
+_INTERVAL = 2 * LATEST_BLOCKS  # blocks between later screenings, of the latest speech
 
 
-class Hit(NamedTuple):
+class WatchlistMatch(NamedTuple):
     entry: str
     score: float
 
@@ -59,12 +59,12 @@ class Watchlist:
         self._voices, self._coarse, self._lines = voices, coarse(voices), lines
         self._threshold = scorer.stranger_threshold(rate_each)
 
-    def screen(self, evidence: Evidence) -> Hit | None:
-        early = evidence.position <= ATTENTION
-        pooled = evidence.pooled if early else pooled_of(evidence.latest)
+    def screen(self, stats: CallStatistics) -> WatchlistMatch | None:
+        early = stats.position <= DECISION_BLOCKS
+        pooled = stats.pooled if early else pooled_of(stats.latest)
         if seconds_of(pooled) < MIN_SECONDS:
             return None
         caller = self.model.embed(pooled[None])[0]
         row = nearest(self._coarse, coarse(caller))
         ratio = self._scorer.stranger_ratio(np.stack([self._voices[row], caller]), self._lines[row], pooled)
-        return Hit(self._names[row], ratio) if ratio >= self._threshold else None
+        return WatchlistMatch(self._names[row], ratio) if ratio >= self._threshold else None

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import listen
+from streamsv.engine.offline import listen
 from streamsv.training.signals import at_speed
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy
+from streamsv.verify.scorer import Policy
 from tests.support.large import toy_network
 from tests.support.speech import HANDSETS, as_pcm, crowd, digits, path_of, saved, speech, through
 

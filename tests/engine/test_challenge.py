@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamsv.engine.enrolling import MAX_PROMPTS, Enrolling
-from streamsv.engine.events import Decided, EnrolmentHeard, Prompted
-from streamsv.engine.playback import listen, play, settle
-from streamsv.verify.enrolment import Known, enrol
-from streamsv.verify.scoring import Policy, Scorer
-from streamsv.verify.text import PROMPT_DIGITS
+from streamsv.engine.messages import Decided, EnrolmentHeard, Prompted
+from streamsv.engine.offline import listen, play, settle
+from streamsv.verify.digits.text import PROMPT_DIGITS
+from streamsv.verify.enrolment import EnrolledVoice, enrol
+from streamsv.verify.scorer import Policy, Scorer
 from tests.support.speech import as_pcm, digits, speech, verdicts
 
 TEXT = "47190263"
@@ -153,7 +153,7 @@ def test_digits_can_be_enrolled_over_several_calls(model, engine, scorer):
     call, audio = engine.open(), [digits("linda", "01234567", "enrol").tobytes(), speech("linda").tobytes()]
     call.enrol(Enrolling(None, "linda", scorer, None, text="01234567"))
     (first,) = [e for e in play(engine, call, audio) if isinstance(e, EnrolmentHeard)]
-    known = Known(Scorer(model, Policy(0.03), {}), first.enrolment.voiceprint)
+    known = EnrolledVoice(Scorer(model, Policy(0.03), {}), first.enrolment.voiceprint)
     second, wanted = prompted_enrolment(engine, scorer, known, lambda text: digits("linda", text, "enrol"))
     assert wanted[:2] == ["89", ""]
     assert model.digits.missing(second.voiceprint.digits) == ""

@@ -5,11 +5,11 @@ import pytest
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.events import Decided, EnrolmentHeard, HandsetDecided
-from streamsv.engine.playback import listen, play, settle
+from streamsv.engine.messages import Decided, EnrolmentHeard, HandsetDecided
+from streamsv.engine.offline import listen, play, settle
 from streamsv.handset.compensation import Approach
 from streamsv.verify.enrolment import voiceprint_of
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.scorer import Policy, Scorer
 from tests.support.speech import HANDSETS, VOICES, as_pcm, decisions, speech, through, verdicts
 
 TIME = np.arange(20 * 8000) / 8000
@@ -56,7 +56,7 @@ def test_each_of_the_papers_systems_prefers_the_true_speaker(model, approach):
     prints = {voice: voiceprint_of(model, [listen(engine, [speech(voice, "enrol").tobytes()])]) for voice in VOICES}
     for index, voice in enumerate(VOICES):
         heard = listen(engine, [speech(voice).tobytes()])
-        assert scorer.scores(scorer.claimed(prints), heard.pooled, heard.mixtures, heard.handset).gmm.argmax() == index
+        assert scorer.scores(scorer.claimed(prints), heard.pooled, heard.gmm_stats, heard.handset).gmm.argmax() == index
 
 
 @pytest.mark.parametrize("voice", VOICES)
@@ -68,7 +68,7 @@ def test_the_handset_is_reported_once_by_3_s_with_no_claim(engine, voice):
 
 def test_frames_from_before_the_handset_decision_count_too(engine):
     heard = listen(engine, [speech("john").tobytes()])
-    assert heard.mixtures[:, :, 0].sum(1) == pytest.approx([3 * heard.steps - 4] * 2, rel=1e-3)
+    assert heard.gmm_stats[:, :, 0].sum(1) == pytest.approx([3 * heard.steps - 4] * 2, rel=1e-3)
 
 
 def test_same_handset_compares_with_the_enrolment(engine, scorer, voiceprints):

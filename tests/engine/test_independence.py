@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from streamsv.audio.stream import Format
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided, Ended, HandsetDecided
-from streamsv.engine.playback import play
-from streamsv.verify.scoring import Policy
+from streamsv.engine.messages import Decided, Ended, HandsetDecided
+from streamsv.engine.offline import play
+from streamsv.verify.scorer import Policy
 from tests.support.speech import VOICES, speech
 
 PCM = np.concatenate([speech("linda"), speech("linda")[:80_000], speech("john")[:100_000]])
@@ -75,7 +75,7 @@ def test_gathering_audio_holds_no_event_back(model, claimed_call, size):
 
 def test_a_fault_ends_its_own_call_with_an_error_and_no_other(engine, claimed_call, alone):
     broken, sound = claimed_call(engine), claimed_call(engine)
-    broken.evidence.pooled = np.zeros(1)
+    broken.stats.pooled = np.zeros(1)
     broken.feed(AUDIO[Format()])
     sound.feed(AUDIO[Format()])
     sound.hang_up()

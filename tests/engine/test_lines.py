@@ -9,11 +9,11 @@ import soxr
 
 from streamsv.audio.g711 import A_LAW, MU_LAW
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import Playback, listen
+from streamsv.engine.offline import OfflineCall, listen
 from streamsv.training.faults import distortion, interference, spectral
 from streamsv.training.signals import at_level
-from streamsv.verify.enrolment import Known, add_to, enrol, voiceprint_of
-from streamsv.verify.scoring import Policy
+from streamsv.verify.enrolment import EnrolledVoice, add_to, enrol, voiceprint_of
+from streamsv.verify.scorer import Policy
 from streamsv.verify.watchlist import Watchlist
 from tests.support.platforms import encoded
 from tests.support.speech import VOICES, as_pcm, decisions, keyed, speech, verdicts, with_loss
@@ -80,7 +80,7 @@ def test_a_quiet_caller_is_accepted(engine, scorer, voiceprints):
 def test_faint_speech_counts_for_nothing_against_a_voiceprint_that_may_hold_echo(engine, scorer, voiceprints):
     old, heard = replace(voiceprints["john"], may_hold_echo=True), [hear(engine, ECHO)]
     assert decisions(engine, scorer, old, ECHO) == ["inconclusive"]
-    assert add_to(Known(scorer, old), "john", enrol(scorer, "john", heard), heard).voiceprint is None
+    assert add_to(EnrolledVoice(scorer, old), "john", enrol(scorer, "john", heard), heard).voiceprint is None
 
 
 @pytest.mark.parametrize("cause", BROKEN)
@@ -117,6 +117,6 @@ def test_a_watchlist_entry_does_not_flag_others_on_its_line(model, engine, score
     pooled = hear(engine, spoil(speech("linda", "enrol"))).pooled[None]
     watchlist = Watchlist(scorer, ["linda"], model.embed(pooled), model.line_vectors(pooled), 0.01)
     screening = Engine(model, Policy(), [watchlist])
-    playback = Playback(screening, screening.open())
+    playback = OfflineCall(screening, screening.open())
     playback.finish([spoil(speech("cori")).tobytes()])
     assert playback.hit is None

@@ -3,10 +3,10 @@ import pytest
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.events import Decided, Ended, EnrolmentHeard, OpinionWanted
-from streamsv.engine.playback import play
+from streamsv.engine.messages import Decided, Ended, EnrolmentHeard, OpinionWanted
+from streamsv.engine.offline import play
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.scorer import Policy, Scorer
 from tests.support.large import always_in_doubt
 from tests.support.speech import speech
 

@@ -6,11 +6,11 @@ from scipy import stats
 
 from streamsv.engine.engine import Engine
 from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.events import Decided, EnrolmentHeard, Recognised
-from streamsv.engine.playback import Playback, listen
-from streamsv.verify.cohort import unit
+from streamsv.engine.messages import Decided, EnrolmentHeard, Recognised
+from streamsv.engine.offline import OfflineCall, listen
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.score_norm import unit
+from streamsv.verify.scorer import Policy, Scorer
 from streamsv.verify.watchlist import Watchlist, coarse, nearest
 from tests.support.speech import speech
 
@@ -43,11 +43,11 @@ def test_the_coarse_search_finds_what_the_plain_one_does(model):
 )
 def test_a_call_is_screened_though_nobody_is_claimed_and_to_its_end(model, voices, found):
     engine = Engine(model, Policy(), watching(model, "cori"))
-    assert outcomes(Playback(engine, engine.open()).finish(speech(voice).tobytes() for voice in voices)) == found
+    assert outcomes(OfflineCall(engine, engine.open()).finish(speech(voice).tobytes() for voice in voices)) == found
 
 
 def test_a_hit_revokes_an_accept_and_refuses_every_later_request(engine, model, scorer, voiceprints):
-    playback, claimed = Playback(engine, call := engine.open()), scorer.claimed({"cori": voiceprints["cori"]})
+    playback, claimed = OfflineCall(engine, call := engine.open()), scorer.claimed({"cori": voiceprints["cori"]})
     call.claim([None], scorer, claimed)
     assert outcomes(playback.feed(speech("cori")[:48_000].tobytes())) == ["voice_match"]
     engine.watchlists = watching(model, "cori")
@@ -62,7 +62,7 @@ def test_a_hit_revokes_an_accept_and_refuses_every_later_request(engine, model, 
 def test_an_entry_from_an_earlier_network_is_still_heard(model):
     later = Model(model.bundle.replacing(encoder=replace(model.encoder, top=-model.encoder.top)))
     engine = Engine(later, Policy(), watching(model, "cori"))
-    assert outcomes(Playback(engine, engine.open()).finish([speech("cori").tobytes()])) == ["cori"]
+    assert outcomes(OfflineCall(engine, engine.open()).finish([speech("cori").tobytes()])) == ["cori"]
 
 
 @pytest.mark.parametrize("size", [1, 100, 10_000])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import fft, linalg, signal
 
-from streamsv.features.cave import WINDOW, FrontEnd, speech_mean, with_deltas
+from streamsv.features.cave import LATEST_BLOCKS, FrontEnd, speech_mean, with_deltas
 from streamsv.features.spectrum import mel_filters
 from tests.support.speech import speech
 
@@ -11,14 +11,14 @@ SAMPLES = speech("john")[8000:16_000]
 
 def slow_frames():
     emphasised = signal.lfilter([1, -0.97], 1, SAMPLES)[1:]
-    return np.lib.stride_tricks.sliding_window_view(emphasised, WINDOW)[::80] * np.hamming(WINDOW)
+    return np.lib.stride_tricks.sliding_window_view(emphasised, LATEST_BLOCKS)[::80] * np.hamming(LATEST_BLOCKS)
 
 
 @pytest.mark.parametrize("n_cepstra", [12, 16])
 def test_lpcc_are_the_cepstrum_of_the_all_pole_fit(n_cepstra):
     statics = FrontEnd(np.array(True), np.array(n_cepstra)).statics(SAMPLES)
     for frame, found in zip(slow_frames(), statics, strict=True):
-        r = np.correlate(frame, frame, "full")[WINDOW - 1 :][:17]
+        r = np.correlate(frame, frame, "full")[LATEST_BLOCKS - 1 :][:17]
         predictor = linalg.solve_toeplitz(np.r_[r[0] * 1.0001 + 10, r[1:16]], r[1:])
         cepstrum = 2 * fft.irfft(-np.log(np.abs(fft.rfft(np.r_[1, -predictor], 8192))))
         np.testing.assert_allclose(found, [np.log(r[0] + 1000), *cepstrum[1 : 1 + n_cepstra]], atol=5e-3)

@@ -6,7 +6,7 @@ from scipy import fft
 
 from streamsv.features.cepstra import N_CEPSTRA, Cepstra
 from streamsv.features.framing import BLOCK, FRAME, HOP, SPAN, Framer, stack
-from streamsv.features.normalising import MEMORY, levelled, no_colour, uncoloured
+from streamsv.features.normalising import MEMORY, new_cmn_state, normalise_gain, sliding_cmn
 from streamsv.features.spectrum import N_BANDS, PITCH, analyse
 from tests.support.speech import speech
 
@@ -48,8 +48,8 @@ def test_the_encoder_reads_neither_loudness_nor_a_filter_and_soon_forgets_a_chan
     curve = np.pad(np.tile(np.linspace(-1, 3, N_BANDS, dtype=np.float32), 3), (0, blocks[0].shape[1] - PITCH))
 
     def read(blocks):
-        colour = no_colour()
-        return np.array([uncoloured(levelled(block), colour) for block in blocks])
+        colour = new_cmn_state()
+        return np.array([sliding_cmn(normalise_gain(block), colour) for block in blocks])
 
     np.testing.assert_allclose(read([block + curve for block in blocks]), read(blocks), atol=1e-3)
     changed = read([blocks[0] + curve, *blocks[1:]])

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from streamsv.audio import g711
-from streamsv.verify.scoring import Scorer
+from streamsv.verify.scorer import Scorer
 from tests.support import platforms
 from tests.support.peers import Dialler
 from tests.support.platforms import METADATA, SCRIPTS, cut, frame, offer, rtp_packets, sip, websocket_frame

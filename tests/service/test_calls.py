@@ -8,7 +8,7 @@ import uuid
 import numpy as np
 import pytest
 
-from streamsv.verify.scoring import Scorer
+from streamsv.verify.scorer import Scorer
 from tests.support.large import always_in_doubt
 from tests.support.peers import Dialler
 from tests.support.platforms import frame

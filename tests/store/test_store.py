@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 from streamsv.errors import InputError
 from streamsv.settings import Settings
-from streamsv.store.audit import Deed
+from streamsv.store.audit import AuditEntry
 from streamsv.store.database import StoreError
 from streamsv.store.keys import Key
 from streamsv.store.outcomes import Outcome
@@ -28,7 +28,7 @@ def sql(store, statement):
 
 def record(store, outcome, tested=None):
     tested = tested or store.speakers.find("linda").enrolled_at
-    return store.outcomes.record([Outcome(Deed("mqtt", "verify", "linda", outcome, "c1"), tested)])[0]
+    return store.outcomes.record([Outcome(AuditEntry("mqtt", "verify", "linda", outcome, "c1"), tested)])[0]
 
 
 def trail(store):

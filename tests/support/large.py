@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from streamsv.verify.calibration import RATES, Fusion
 from streamsv.verify.model import Model
-from streamsv.verify.opinion import Opinion
+from streamsv.verify.rescoring import Opinion
 
 SIZE = 16
 

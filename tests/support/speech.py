@@ -11,8 +11,8 @@ from streamsv.audio.files import Recording
 from streamsv.audio.stream import to_int16
 from streamsv.cli.showcase import VOICES as DEMO_VOICES
 from streamsv.cli.showcase import recited
-from streamsv.engine.events import Decided
-from streamsv.engine.playback import play
+from streamsv.engine.messages import Decided
+from streamsv.engine.offline import play
 from streamsv.training.signals import at_level, at_speed, shaped
 
 VOICES = ("linda", "cori", "john")

@@ -3,14 +3,14 @@ import pytest
 
 from streamsv.features.framing import Framer, stack
 from streamsv.features.spectrum import N_BANDS, analyse
-from streamsv.training.augment import Telephones
+from streamsv.training.augment import ChannelSimulator
 from streamsv.training.examples import VoicePairs
 from streamsv.training.signals import at_level, istft, stft
 from streamsv.training.voice_changes import PERSONS, VoiceChange
 from tests.support.speech import VOICES, as_pcm, speech
 
 SPEECH = at_level(speech("john")[:40_000].astype(np.float32))
-TELEPHONES = Telephones([speech("cori")[::-1]], [speech("linda")])
+TELEPHONES = ChannelSimulator([speech("cori")[::-1]], [speech("linda")])
 
 
 @pytest.mark.parametrize("size", [128, 160, 512])

@@ -5,8 +5,8 @@ from scipy import stats
 from streamsv.errors import InputError
 from streamsv.evaluation.metrics import Condition, equal_error_rate
 from streamsv.models.gmm import Gmm
-from streamsv.training.augment import Telephones
-from streamsv.training.digits import Design, Spoken, utterances
+from streamsv.training.augment import ChannelSimulator
+from streamsv.training.digits import Design, DigitString, utterances
 from streamsv.training.handsets import fit_phi
 from streamsv.training.mixtures import fit_gmm, fit_transform, reestimate
 from streamsv.training.thresholds import Looks, fit_thresholds
@@ -69,18 +69,18 @@ def test_gbsi_eer_gives_each_sex_half_among_impostors_and_among_clients():
 def test_a_threshold_holds_for_the_best_of_many_looks():
     rng, n_speakers, n_looks = np.random.default_rng(0), 150, 10
     caller, claim, _ = (a.ravel() for a in np.indices((n_speakers, n_speakers, n_looks)))
-    ratios = rng.normal(6.0 * (caller == claim))
-    thresholds, promise = fit_thresholds(ratios, Looks(caller, caller, claim))
+    llrs = rng.normal(6.0 * (caller == claim))
+    thresholds, report = fit_thresholds(llrs, Looks(caller, caller, claim))
     true_rates = 1 - stats.norm.cdf(thresholds) ** n_looks
     assert (true_rates <= RATES).all()
     assert true_rates[RATES == 0.01] > 0.003
-    assert promise.lowest_rate == 0.001
+    assert report.lowest_rate == 0.001
 
 
 def test_five_sayings_of_each_digit_are_enough_however_long_the_list():
-    strings = [Spoken(digits("linda", text), list(text)) for text in ["01234", "56789"] * 5 + ["0000"] * 40]
-    taught = utterances(strings, Design().front_end, Telephones([]), seconds=10)
+    strings = [DigitString(digits("linda", text), list(text)) for text in ["01234", "56789"] * 5 + ["0000"] * 40]
+    taught = utterances(strings, Design().front_end, ChannelSimulator([]), seconds=10)
     assert sum("7" in utterance.text for utterance in taught) == 25
     with pytest.raises(InputError, match="say 1, 2, 3, 4;"):
-        utterances(strings[1:], Design().front_end, Telephones([]), seconds=10)
-    assert utterances(strings[:1], Design().front_end, Telephones([]), seconds=10, whole=False)
+        utterances(strings[1:], Design().front_end, ChannelSimulator([]), seconds=10)
+    assert utterances(strings[:1], Design().front_end, ChannelSimulator([]), seconds=10, whole=False)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from streamsv.errors import InputError
-from streamsv.verify.text import DIGITS, digits_of, draw_prompt
+from streamsv.verify.digits.text import DIGITS, digits_of, draw_prompt
 from tests.support.speech import digits
 
 
@@ -36,7 +36,7 @@ def test_the_papers_enrolment_floors_variances_and_lets_the_world_stand_in_for_a
     system = replace(model.digits, floor=np.full(width, 0.4, np.float32))
 
     def heard(text):
-        return system.recitation(text, system.front_end.statics(digits("linda", text))).statistics
+        return system.alignment(text, system.front_end.statics(digits("linda", text))).statistics
 
     enrolled = heard("151") + heard("515")
     assert system.missing(enrolled) == "02346789"

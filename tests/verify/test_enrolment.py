@@ -3,8 +3,8 @@ import pytest
 import soxr
 
 from streamsv.audio.g711 import A_LAW, MU_LAW
-from streamsv.engine.playback import listen
-from streamsv.verify.enrolment import Known, add_to, enrol
+from streamsv.engine.offline import listen
+from streamsv.verify.enrolment import EnrolledVoice, add_to, enrol
 from tests.support.platforms import encoded
 from tests.support.speech import VOICES, as_pcm, speech, with_loss
 
@@ -56,7 +56,7 @@ def test_quiet_or_loud_speech_is_not_taken_for_distorted(scorer, hear, decibels)
 
 
 def test_only_the_speakers_own_speech_is_added(scorer, hear, voiceprints):
-    known, own, other = Known(scorer, voiceprints["linda"]), hear(speech("linda")), hear(speech("john"))
+    known, own, other = EnrolledVoice(scorer, voiceprints["linda"]), hear(speech("linda")), hear(speech("john"))
     added = add_to(known, "linda", enrol(scorer, "linda", own), own).voiceprint
     assert added.speech_seconds == pytest.approx(known.voiceprint.speech_seconds + own[0].speech_seconds)
     refused = add_to(known, "linda", enrol(scorer, "linda", other), other)
@@ -65,4 +65,7 @@ def test_only_the_speakers_own_speech_is_added(scorer, hear, voiceprints):
 
 def test_a_stranger_cannot_slip_in_behind_the_speakers_own_recording(scorer, hear, voiceprints):
     heard = hear(speech("linda"), speech("john")[:20_000])
-    assert add_to(Known(scorer, voiceprints["linda"]), "linda", enrol(scorer, "linda", heard), heard).voiceprint is None
+    assert (
+        add_to(EnrolledVoice(scorer, voiceprints["linda"]), "linda", enrol(scorer, "linda", heard), heard).voiceprint
+        is None
+    )

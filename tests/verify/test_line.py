@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsv.engine.playback import listen
+from streamsv.engine.offline import listen
 from streamsv.training.faults.spectral import lpc_vocoder
 from streamsv.training.signals import at_level
 from streamsv.verify.line import EXCESS, N_AXES, line_fault, sharing

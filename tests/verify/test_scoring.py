@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.playback import listen
+from streamsv.engine.offline import listen
 from streamsv.errors import InputError
 from streamsv.handset.compensation import Approach
-from streamsv.verify.cohort import Cohort, nearest_mean, unit
 from streamsv.verify.enrolment import voiceprint_of
-from streamsv.verify.scoring import Policy, Scorer
+from streamsv.verify.score_norm import Cohort, nearest_mean, unit
+from streamsv.verify.scorer import Policy, Scorer
 from tests.support.speech import crowd, speech
 
 
@@ -52,13 +52,13 @@ def people(model):
 @pytest.mark.parametrize("claimed_is_in_the_cohort", [True, False])
 def test_a_second_id_of_one_voice_costs_it_nothing(model, engine, people, claimed_is_in_the_cohort):
     site = {name: prints[0] for name, prints in people.items() if claimed_is_in_the_cohort or name != "linda100"}
-    heard, ratios = listen(engine, [speech("linda")[:48_000].tobytes()]), []
+    heard, llrs = listen(engine, [speech("linda")[:48_000].tobytes()]), []
     for voices in site, site | {"again": people["linda100"][1]}:
         scorer = Scorer(model, Policy(), voices)
         claimed = scorer.claimed({"linda100": people["linda100"][0]})
-        ratios += [*scorer.ratios(scorer.scores(claimed, heard.pooled, heard.mixtures, heard.handset))]
+        llrs += [*scorer.llrs(scorer.scores(claimed, heard.pooled, heard.gmm_stats, heard.handset))]
     assert claimed.aliases[0] == ["linda100", "again"]
-    assert ratios[1] == pytest.approx(ratios[0], abs=0.5)
+    assert llrs[1] == pytest.approx(llrs[0], abs=0.5)
 
 
 def test_a_voice_that_is_on_many_ids_stays_in_the_cohort(model, people):

@@ -21,7 +21,7 @@ def test_format_1_stays_readable_and_is_written_the_same():
     assert (voiceprint.extractor, voiceprint.seen, voiceprint.speech_seconds) == ("e", True, 3)
     arrays = (
         voiceprint.pooled,
-        voiceprint.mixtures,
+        voiceprint.gmm_stats,
         voiceprint.signatures,
         voiceprint.embeddings["n"],
         voiceprint.digits,

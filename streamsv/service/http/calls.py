@@ -11,7 +11,7 @@ from streamsv.service.http.desk import Desk, RefusedError
 from streamsv.service.http.routes import missing, route
 from streamsv.service.http.tokens import Role, User
 from streamsv.service.roll import Calls, Limit
-from streamsv.store.audit import Deed
+from streamsv.store.audit import AuditEntry
 
 
 class Newest(msgspec.Struct):
@@ -52,7 +52,9 @@ async def _pass_on(desk: Desk, user: User, call: str, request: Request) -> None:
     worker = desk.worker
     if call in worker.switchboard.sessions:
         return worker.switchboard.request(call, request, user.actor)
-    await desk.ask(partial(desk.store.audit.note, Deed(user.actor, request.kind, request.speaker, "passed_on", call)))
+    await desk.ask(
+        partial(desk.store.audit.note, AuditEntry(user.actor, request.kind, request.speaker, "passed_on", call))
+    )
     topic = Topics(worker.settings.topic_prefix).call(call, request.kind)
     if not await worker.bus.send_now(topic, msgspec.json.encode(request)):
         raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the call is not on this worker, and the broker is away")

@@ -17,7 +17,7 @@ from streamsv.errors import InputError
 from streamsv.service.http.tokens import Role, Tokens, User
 from streamsv.service.threads import Answer, Helper
 from streamsv.service.worker import Worker
-from streamsv.verify.text import digits_of
+from streamsv.verify.digits.text import digits_of
 
 MAX_UPLOAD_BYTES = 64 * 2**20
 MAX_UPLOAD_SECONDS = 3660

@@ -10,10 +10,10 @@ import numpy as np
 from streamsv.audio import RATE
 from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.stream import Decoder, Format
-from streamsv.engine.ear import Ear
-from streamsv.engine.recital import Recital
+from streamsv.engine.extractor import OnlineExtractor
 from streamsv.features.framing import BLOCK, STEP, Framer
-from streamsv.verify.digits import Recitation
+from streamsv.verify.digits.decoder import DigitDecoder
+from streamsv.verify.digits.models import DigitAlignment
 
 PCM = Format()
 _SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the gate to judge
@@ -23,10 +23,10 @@ _PIECE = 2 * BLOCK * STEP  # bytes that a recital takes at a time
 @dataclass(frozen=True, eq=False)
 class _Reciting:
     owner: Any
-    recital: Recital
-    ear: Ear
+    recital: DigitDecoder
+    ear: OnlineExtractor
     n_heard: int
-    then: Callable[[Recitation | None], None]
+    then: Callable[[DigitAlignment | None], None]
 
 
 class Feed:
@@ -66,7 +66,9 @@ class Feed:
         self._take(self._decoder.decode(b"", last=True), last=True)
         self.closed = True
 
-    def recite(self, owner: Any, recital: Recital, ear: Ear, then: Callable[[Recitation | None], None]) -> None:
+    def recite(
+        self, owner: Any, recital: DigitDecoder, ear: OnlineExtractor, then: Callable[[DigitAlignment | None], None]
+    ) -> None:
         """Speech that has yet to fill a block is dropped, so that none from before counts toward the recital."""
         self._steps.clear()
         self._reciting.append(_Reciting(owner, recital, ear, ear.n_heard, then))
@@ -87,7 +89,7 @@ class Feed:
         """Once `block` gives no more: do the next thing for the recitals, if there is any."""
         if self._over:
             over = self._over.popleft()
-            over.then(over.recital.recitation())
+            over.then(over.recital.alignment())
         elif self._waiting and (len(self._waiting) >= _PIECE or self.closed or not self._reciting):
             size = _PIECE if self._reciting else len(self._waiting)
             piece = bytes(self._waiting[:size])

@@ -9,7 +9,7 @@ import numpy as np
 from streamsv.handset.compensation import Compensation
 from streamsv.verify.enrolment import Enrolment
 from streamsv.verify.outcomes import Verdict
-from streamsv.verify.watchlist import Hit
+from streamsv.verify.watchlist import WatchlistMatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Decided:
 class Recognised:
     """The caller is on the watchlist. It comes once, before the decisions that follow from it."""
 
-    hit: Hit
+    hit: WatchlistMatch
     speech_seconds: float
 
 

@@ -8,21 +8,21 @@ import numpy as np
 from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.samples import Audio
 from streamsv.engine.call import Call
-from streamsv.engine.ear import Ear
 from streamsv.engine.engine import Engine
-from streamsv.engine.events import Decided, Ended, Event, OpinionWanted
-from streamsv.engine.recital import Recital
+from streamsv.engine.extractor import OnlineExtractor
+from streamsv.engine.messages import Decided, Ended, Event, OpinionWanted
 from streamsv.errors import InputError
 from streamsv.features.framing import BLOCK, STEP, Framer, stack
 from streamsv.features.level import foreground
-from streamsv.features.normalising import levelled
+from streamsv.features.normalising import normalise_gain
 from streamsv.features.spectrum import analyse
-from streamsv.verify.enrolment import Enrolment, Known, add_to, enrol, voiceprint_of
-from streamsv.verify.evidence import Evidence, speech_of
+from streamsv.verify.digits.decoder import DigitDecoder
+from streamsv.verify.enrolment import EnrolledVoice, Enrolment, add_to, enrol, voiceprint_of
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scoring import Policy, Scorer
-from streamsv.verify.watchlist import Hit, Watchlist, coarse, nearest
+from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.statistics import CallStatistics, speech_of
+from streamsv.verify.watchlist import Watchlist, WatchlistMatch, coarse, nearest
 
 
 def settle(engine: Engine) -> list[Event]:
@@ -40,14 +40,16 @@ def settle(engine: Engine) -> list[Event]:
     return events
 
 
-class Playback:
+class OfflineCall:
     """An engine's only call, heard as it is fed. Its audio is 16-bit samples at 8 kHz."""
 
     def __init__(self, engine: Engine, call: Call) -> None:
         self._engine, self._call = engine, call
 
     @classmethod
-    def claiming(cls, known: Known, speaker: str, text: str | None, watchlists: Sequence[Watchlist] = ()) -> Self:
+    def claiming(
+        cls, known: EnrolledVoice, speaker: str, text: str | None, watchlists: Sequence[Watchlist] = ()
+    ) -> Self:
         scorer = known.scorer
         if text:
             scorer.model.require_digits()
@@ -57,7 +59,7 @@ class Playback:
         return cls(engine, call)
 
     @property
-    def hit(self) -> Hit | None:
+    def hit(self) -> WatchlistMatch | None:
         return self._call.hit
 
     def feed(self, piece: bytes) -> list[Event]:
@@ -78,7 +80,7 @@ class Playback:
 
 
 def play(engine: Engine, call: Call, audio: Iterable[bytes]) -> list[Event]:
-    return Playback(engine, call).finish(audio)
+    return OfflineCall(engine, call).finish(audio)
 
 
 def verdicts_of(events: Iterable[Event]) -> list[Verdict]:
@@ -89,7 +91,7 @@ def enrolment_of(
     scorer: Scorer,
     speaker: str,
     said: Iterable[tuple[Audio, str | None]],
-    known: Known | None,
+    known: EnrolledVoice | None,
     watchlists: Sequence[Watchlist] = (),
     skip: Callable[[InputError], None] | None = None,
 ) -> Enrolment:
@@ -113,24 +115,24 @@ def enrolment_of(
     return add_to(known, speaker, enrolment, judged) if known else enrolment
 
 
-def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> Evidence:
+def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> CallStatistics:
     """The evidence in all of a recording, which starts with the digits of any `text`."""
     return _listen(engine, audio, text)[0]
 
 
-def _listen(engine: Engine, audio: Iterable[bytes], text: str | None) -> tuple[Evidence, Hit | None]:
+def _listen(engine: Engine, audio: Iterable[bytes], text: str | None) -> tuple[CallStatistics, WatchlistMatch | None]:
     call = engine.open(thorough=True)
     if text:
         call.recite(text)
     play(engine, call, audio)
-    return with_embedding(engine.model, call.evidence), call.hit
+    return with_embedding(engine.model, call.stats), call.hit
 
 
-def with_embedding(model: Model, evidence: Evidence) -> Evidence:
+def with_embedding(model: Model, stats: CallStatistics) -> CallStatistics:
     """Add the large network's view of the first 20 s, if the model has one."""
-    if evidence.first and not evidence.embeddings:
-        evidence.embeddings[model.large_id] = model.large_network.embed(speech_of(evidence.first))
-    return evidence
+    if stats.first and not stats.embeddings:
+        stats.embeddings[model.large_id] = model.large_network.embed(speech_of(stats.first))
+    return stats
 
 
 def warm_up(model: Model) -> None:
@@ -139,16 +141,16 @@ def warm_up(model: Model) -> None:
     echo = EchoSuppressor()
     echo.add_agent(noise)
     steps = stack(Framer().steps(echo.clean(noise))[:BLOCK])
-    ear = Ear(model, Policy())
-    ear.gate.passes(level := levelled(rows := analyse(steps.spans)))
+    ear = OnlineExtractor(model, Policy())
+    ear.gate.passes(level := normalise_gain(rows := analyse(steps.spans)))
     foreground(steps.spans)
     ear.take(steps, rows, level, attentive=True)
     ear.conclude()
     nearest(coarse(model.cohort), coarse(model.cohort[0]))
     if model.digits:
-        recital = Recital(model.digits, "0")
+        recital = DigitDecoder(model.digits, "0")
         recital.hear(steps.samples, spoken=True)
-        ear.evidence.recitations.append(recital.recitation())
-    if voiceprint := voiceprint_of(model, [with_embedding(model, ear.evidence)]):
+        ear.stats.alignments.append(recital.alignment())
+    if voiceprint := voiceprint_of(model, [with_embedding(model, ear.stats)]):
         scorer = Scorer(model, Policy(), dict.fromkeys("ab", voiceprint))
-        scorer.network_ratios(scorer.claimed({"": voiceprint}), voiceprint.pooled)
+        scorer.network_llrs(scorer.claimed({"": voiceprint}), voiceprint.pooled)

@@ -10,18 +10,18 @@ import numpy as np
 from streamsv.features.framing import STEP_SECONDS
 from streamsv.features.quality import no_quality
 from streamsv.handset.selector import Handset
-from streamsv.verify.digits import Recitation
+from streamsv.verify.digits.models import DigitAlignment
 from streamsv.verify.voiceprint import total
 
-WINDOW = 14
+LATEST_BLOCKS = 14
 """Blocks in "the latest speech": 7.6 s."""
-PASSAGE = 4
+SHORTEST_WINDOW = 4
 """Blocks in a passage, the shortest stretch whose voice is judged by itself: 2.2 s."""
 SEGMENT = 2
 """Blocks in a segment, the unit in which an enrolment is searched for a second voice: 1.1 s."""
-ATTENTION = 37
+DECISION_BLOCKS = 37
 """Blocks that a claim or a live enrolment may take: 20 s of speech."""
-PATIENCE = 15
+FAINT_BLOCKS = 15
 """Blocks of faint speech, 8 s, during which the caller's own louder speech is waited for."""
 
 
@@ -43,18 +43,18 @@ def speech_of(blocks: Iterable[Block]) -> np.ndarray:
 
 
 @dataclass(eq=False, repr=False)
-class Evidence:
+class CallStatistics:
     """All but `latest` and `steps` cover only the speech that was heard with attention."""
 
     pooled: np.ndarray
-    mixtures: np.ndarray
+    gmm_stats: np.ndarray
     """Empty until the handset is decided."""
     handset: Handset | None = None
     handset_name: str | None = None
     segments: list[np.ndarray] = field(default_factory=list)
     """An embedding for each segment."""
     quality: np.ndarray = field(default_factory=no_quality)
-    latest: deque[Block] = field(default_factory=lambda: deque(maxlen=WINDOW))
+    latest: deque[Block] = field(default_factory=lambda: deque(maxlen=LATEST_BLOCKS))
     steps: int = 0
     is_faint: bool = False
     """The speech is so faint that it may be the agent's echo, from a caller who has yet to speak."""
@@ -62,12 +62,12 @@ class Evidence:
     """Up to ATTENTION blocks, kept only where the model has a second opinion."""
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
     """The large network's, of `first`, once it has been asked."""
-    recitations: list[Recitation | None] = field(default_factory=list)
+    alignments: list[DigitAlignment | None] = field(default_factory=list)
     """Digits to be enrolled. None stands for a recital too short to hold its text."""
 
     @property
     def digits(self) -> np.ndarray | None:
-        return total(recitation.statistics for recitation in self.recitations if recitation)
+        return total(alignment.statistics for alignment in self.alignments if alignment)
 
     @property
     def position(self) -> int:
@@ -76,7 +76,7 @@ class Evidence:
     @property
     def may_be_echo(self) -> bool:
         """Whether it is too early to act on faint speech."""
-        return self.is_faint and self.position < PATIENCE
+        return self.is_faint and self.position < FAINT_BLOCKS
 
     @property
     def speech_seconds(self) -> float:

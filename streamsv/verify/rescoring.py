@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from streamsv.verify.calibration import Fusion
-from streamsv.verify.cohort import Aliases, Cohort, dots, unit
+from streamsv.verify.score_norm import Aliases, Cohort, dots, unit
 
 SHARE = 0.75
 """Of the false-accept rate, for accepts that rest on the second opinion. Our own network keeps the rest."""
@@ -33,7 +33,7 @@ class Opinion:
         return unit(dots(self._rows, (unit(embedding) - self.centre).astype(np.float32)))
 
 
-class OpinionScorer:
+class Rescorer:
     """`site` holds the large network's embedding of each enrolled voice that has one."""
 
     def __init__(self, opinion: Opinion, site: Mapping[str, np.ndarray], aliases: Mapping[str, Aliases]) -> None:

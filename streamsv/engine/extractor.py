@@ -8,26 +8,26 @@ import numpy as np
 from streamsv.features.cepstra import Cepstra
 from streamsv.features.framing import BLOCK, Steps, stack
 from streamsv.features.level import CallerLevel, Loudness, foreground
-from streamsv.features.normalising import levelled, no_colour, uncoloured
+from streamsv.features.normalising import new_cmn_state, normalise_gain, sliding_cmn
 from streamsv.features.quality import measure
 from streamsv.features.spectrum import analyse
 from streamsv.handset.compensation import RunningCms, compensation_for, handset_name, transform
 from streamsv.handset.selector import Handset, Selector
-from streamsv.models.network import Network
-from streamsv.verify.evidence import ATTENTION, PASSAGE, SEGMENT, Block, Evidence, pooled_of
+from streamsv.models.tdnn import Tdnn
 from streamsv.verify.model import Model
-from streamsv.verify.scoring import Policy
-from streamsv.verify.watchlist import Hit, Watchlist, next_screening
+from streamsv.verify.scorer import Policy
+from streamsv.verify.statistics import DECISION_BLOCKS, SEGMENT, SHORTEST_WINDOW, Block, CallStatistics, pooled_of
+from streamsv.verify.watchlist import Watchlist, WatchlistMatch, next_screening
 
 _DOUBT = 3  # log odds against speech: losing a block costs little, and music in a voiceprint much
 
 
-class Gate:
+class NeuralVad:
     """webrtcvad passes any loud sound. A small network then judges each block, leaning on its view of the last few."""
 
     __slots__ = ("_belief", "_history", "_network")
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Tdnn) -> None:
         self._network, self._history = network, network.no_history()
         self._belief = 0.0
 
@@ -39,7 +39,7 @@ class Gate:
         return is_speech
 
 
-class Ear:
+class OnlineExtractor:
     """It hears only the caller. If far louder speech shows that all before was echo, it starts again."""
 
     _screened: int
@@ -47,7 +47,7 @@ class Ear:
 
     def __init__(self, model: Model, policy: Policy) -> None:
         self.model, self._approach = model, policy.approach
-        self.gate, self._caller_level = Gate(model.gate), CallerLevel()
+        self.gate, self._caller_level = NeuralVad(model.gate), CallerLevel()
         self.phi = float(model.handsets.phi) if policy.phi is None else policy.phi
         self.n_heard = 0
         """Blocks that were taken for the caller's, with those from before any new start."""
@@ -55,8 +55,8 @@ class Ear:
         self._start()
 
     def hear(self, steps: Steps, rows: np.ndarray, attentive: bool) -> Block | None:
-        """Take a block if it is the caller's speech. `evidence` is a new object after a new start."""
-        level, self._is_speaking = levelled(rows), False
+        """Take a block if it is the caller's speech. `stats` is a new object after a new start."""
+        level, self._is_speaking = normalise_gain(rows), False
         if not self.gate.passes(level):
             return None
         decibels, kept = foreground(steps.spans)
@@ -64,13 +64,13 @@ class Ear:
         if loudness is Loudness.FAINTER:
             return None
         if loudness is Loudness.NEW_CALLER:
-            recitations = self.evidence.recitations
+            alignments = self.stats.alignments
             self._start()
-            self.evidence.recitations = recitations
-        self.evidence.is_faint, self._is_speaking = self._caller_level.is_faint, True
+            self.stats.alignments = alignments
+        self.stats.is_faint, self._is_speaking = self._caller_level.is_faint, True
         if len(kept) < len(rows):
             steps, rows = steps.take(kept), rows[kept]
-            level = levelled(rows)
+            level = normalise_gain(rows)
         return self.take(steps, rows, level, attentive)
 
     def take(self, steps: Steps, rows: np.ndarray, level: np.ndarray, attentive: bool) -> Block:
@@ -78,8 +78,8 @@ class Ear:
         self.position += 1
         self.n_heard += 1
         block = self._encode(self.position, steps, rows, level)
-        self.evidence.latest.append(block)
-        self.evidence.steps += len(rows)
+        self.stats.latest.append(block)
+        self.stats.steps += len(rows)
         if attentive or self.position == 1:
             self._attend(block, rows)
         return block
@@ -88,34 +88,34 @@ class Ear:
         """Let a block go unheard for now, taking it for the caller's speech if the last was."""
         if self._is_speaking:
             self.position += 1
-            self.evidence.steps += BLOCK
+            self.stats.steps += BLOCK
             self._passed_over.append((self.position, records))
 
     def catch_up(self) -> None:
         """Hear those of the latest PASSAGE blocks that were passed over, so that the latest speech is whole."""
-        blocks = list(self.evidence.latest)
+        blocks = list(self.stats.latest)
         for position, records in self._passed_over:
-            if position > self.position - PASSAGE:
+            if position > self.position - SHORTEST_WINDOW:
                 steps = stack(records)
                 rows, (decibels, kept) = analyse(steps.spans), foreground(steps.spans)
-                if self.gate.passes(levelled(rows)) and not self._caller_level.is_far_above(decibels):
-                    blocks.append(self._encode(position, steps.take(kept), rows[kept], levelled(rows[kept])))
+                if self.gate.passes(normalise_gain(rows)) and not self._caller_level.is_far_above(decibels):
+                    blocks.append(self._encode(position, steps.take(kept), rows[kept], normalise_gain(rows[kept])))
         self._passed_over.clear()
-        self.evidence.latest.clear()
-        self.evidence.latest.extend(sorted(blocks, key=lambda block: block.position))
+        self.stats.latest.clear()
+        self.stats.latest.extend(sorted(blocks, key=lambda block: block.position))
 
-    def screen(self, watchlists: Sequence[Watchlist], now: bool) -> Hit | None:
+    def screen(self, watchlists: Sequence[Watchlist], now: bool) -> WatchlistMatch | None:
         """After fixed amounts of speech, or `now` if there has been any since the last time."""
-        is_due = self.position >= self._screening_due and not self.evidence.may_be_echo
+        is_due = self.position >= self._screening_due and not self.stats.may_be_echo
         if self.position == self._screened or not (now or is_due):
             return None
         self._screened, self._screening_due = self.position, next_screening(self.position)
         ours = (watchlist for watchlist in watchlists if watchlist.model.extractor == self.model.extractor)
-        return next(filter(None, (watchlist.screen(self.evidence) for watchlist in ours)), None)
+        return next(filter(None, (watchlist.screen(self.stats) for watchlist in ours)), None)
 
     def handset_so_far(self) -> Handset | None:
         """The decision, or what it would be now."""
-        return self._selector.decide() if self._selector and len(self._selector.frames) else self.evidence.handset
+        return self._selector.decide() if self._selector and len(self._selector.frames) else self.stats.handset
 
     def conclude(self) -> None:
         """Decide the handset now, on whatever speech there has been."""
@@ -124,44 +124,44 @@ class Ear:
 
     def _start(self) -> None:
         model, backgrounds = self.model, self.model.backgrounds
-        self._history, self._colour = model.encoder.no_history(), no_colour()
+        self._history, self._cmn_state = model.encoder.no_history(), new_cmn_state()
         self._cepstra, self._cms = Cepstra(), RunningCms(backgrounds.cms)
         self._selector: Selector | None = Selector(model.handsets, self.phi)
-        mixtures = np.stack([backgrounds.plain.no_statistics(), backgrounds.cms.no_statistics()])
-        self.evidence = Evidence(np.zeros(len(model.encoder.out), np.float32), mixtures)
+        gmm_stats = np.stack([backgrounds.plain.no_statistics(), backgrounds.cms.no_statistics()])
+        self.stats = CallStatistics(np.zeros(len(model.encoder.out), np.float32), gmm_stats)
         self.position = 0
         """Blocks of the caller's speech so far."""
-        self._passed_over: deque[tuple[int, list[bytes]]] = deque(maxlen=PASSAGE // 2)
+        self._passed_over: deque[tuple[int, list[bytes]]] = deque(maxlen=SHORTEST_WINDOW // 2)
         self._n_attended = self._screened = 0
         self._screening_due = next_screening(0)
 
     def _encode(self, position: int, steps: Steps, rows: np.ndarray, level: np.ndarray) -> Block:
-        pooled = self.model.encoder.pool(uncoloured(level, self._colour), self._history)
+        pooled = self.model.encoder.pool(sliding_cmn(level, self._cmn_state), self._history)
         quality = measure(steps.spans, steps.n_lost, rows)
         return Block(position, pooled, quality, steps.samples if self.model.opinion else None)
 
     def _attend(self, block: Block, rows: np.ndarray) -> None:
-        evidence, frames = self.evidence, self._cepstra.advance(rows)
-        evidence.pooled += block.pooled
-        evidence.quality += block.quality
+        stats, frames = self.stats, self._cepstra.advance(rows)
+        stats.pooled += block.pooled
+        stats.quality += block.quality
         self._n_attended += 1
-        if self.model.opinion and self._n_attended <= ATTENTION:
-            evidence.first.append(block)
+        if self.model.opinion and self._n_attended <= DECISION_BLOCKS:
+            stats.first.append(block)
         if self._n_attended % SEGMENT == 0:
-            segment = pooled_of(evidence.latest[-n] for n in range(1, SEGMENT + 1))
-            evidence.segments.append(self.model.embed(segment[None])[0])
-        if evidence.handset:
-            self._accumulate(frames, evidence.handset)
+            segment = pooled_of(stats.latest[-n] for n in range(1, SEGMENT + 1))
+            stats.segments.append(self.model.embed(segment[None])[0])
+        if stats.handset:
+            self._accumulate(frames, stats.handset)
         elif self._selector and (handset := self._selector.hear(frames)):
             self._adopt(self._selector, handset)
 
     def _adopt(self, selector: Selector, handset: Handset) -> None:
-        self.evidence.handset, self._selector = handset, None
-        self.evidence.handset_name = handset_name(self._approach, self.model.handsets, handset)
+        self.stats.handset, self._selector = handset, None
+        self.stats.handset_name = handset_name(self._approach, self.model.handsets, handset)
         self._accumulate(selector.frames, handset)
 
     def _accumulate(self, frames: np.ndarray, handset: Handset) -> None:
-        model, (plain, cms) = self.model, self.evidence.mixtures
+        model, (plain, cms) = self.model, self.stats.gmm_stats
         compensation = compensation_for(self._approach, handset)
         model.backgrounds.plain.accumulate(transform(frames, model.handsets, handset, compensation), plain)
         self._cms.accumulate(frames, cms)

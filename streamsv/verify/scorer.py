@@ -22,11 +22,20 @@ from streamsv.verify.calibration import (
     terms,
     threshold_at,
 )
-from streamsv.verify.cohort import NEAREST_BY_GMM, NOBODY, SPREAD, Cohort, Duplicates, dots, nearest_mean, normalised
-from streamsv.verify.digit_scoring import DigitScorer
+from streamsv.verify.digits.scorer import DigitScorer
 from streamsv.verify.line import is_hopeless, sharing, usual_line
 from streamsv.verify.model import Model
-from streamsv.verify.opinion import OpinionScorer
+from streamsv.verify.rescoring import Rescorer
+from streamsv.verify.score_norm import (
+    NEAREST_BY_GMM,
+    NOBODY,
+    SPREAD,
+    Cohort,
+    Duplicates,
+    dots,
+    nearest_mean,
+    normalised,
+)
 from streamsv.verify.voiceprint import Voiceprint, seconds_of
 
 _CMS = COMPENSATIONS.index(Compensation.CMS)
@@ -60,7 +69,7 @@ class Policy:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Claimed:
+class ClaimedVoices:
     """Voiceprints made ready for scoring, one row each."""
 
     names: np.ndarray
@@ -128,10 +137,10 @@ class Scorer:
         self.cohort = Cohort(model.cohort, voices, self._aliases)
         site_lines = model.line_vectors(np.stack([p.pooled for p in usable.values()])) if usable else None
         self._usual_line = usual_line(site_lines, self.cohort.trust)
-        self._second: OpinionScorer | None = None
+        self._second: Rescorer | None = None
         if model.opinion and policy.approach is Approach.FUSED:
             embeddings = {name: e for name in usable if (e := usable[name].embeddings.get(model.large_id)) is not None}
-            self._second = OpinionScorer(model.opinion, embeddings, self._aliases)
+            self._second = Rescorer(model.opinion, embeddings, self._aliases)
         self._site_digits = {name: d for name in usable if (d := usable[name].digits) is not None}
 
     @cached_property
@@ -188,7 +197,7 @@ class Scorer:
         """
         return normal_bound(rate / 2) + self._caution(self.cohort)
 
-    def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> Claimed:
+    def claimed(self, voiceprints: Mapping[str, Voiceprint]) -> ClaimedVoices:
         prints, names = list(voiceprints.values()), np.fromiter(voiceprints, object)
         voices, plain, cms = self._prepare(prints)
         aliases = np.fromiter(map(self._duplicates.aliases, names, voices), object)
@@ -196,7 +205,7 @@ class Scorer:
         seen, signatures = np.array([p.seen for p in prints]), np.fromiter((p.signatures for p in prints), object)
         embeddings = np.fromiter((self._second and p.embeddings.get(self.model.large_id) for p in prints), object)
         levels, digits = self.cohort.own_levels(voices, places), np.fromiter((p.digits for p in prints), object)
-        return Claimed(
+        return ClaimedVoices(
             names=names,
             aliases=aliases,
             voices=voices,
@@ -212,7 +221,7 @@ class Scorer:
             digits=digits,
         )
 
-    def scores(self, claimed: Claimed, pooled: np.ndarray, mixtures: np.ndarray, handset: Handset) -> Scores:
+    def scores(self, claimed: ClaimedVoices, pooled: np.ndarray, gmm_stats: np.ndarray, handset: Handset) -> Scores:
         approach = self.policy.approach
         compensation = np.full(len(claimed), COMPENSATIONS.index(compensation_for(approach, handset)))
         if approach in (Approach.III, Approach.FUSED):  # a bias on one side alone would be no use
@@ -220,7 +229,7 @@ class Scorer:
         gmm, lead = np.zeros((2, len(claimed)))
         for cms, rows in ((False, compensation != _CMS), (True, compensation == _CMS)):
             if rows.any():
-                per_frame = mixtures[int(cms)].ravel() / mixtures[int(cms), :, 0].sum()
+                per_frame = gmm_stats[int(cms)].ravel() / gmm_stats[int(cms), :, 0].sum()
                 gmm[rows] = dots(claimed.cms if cms else claimed.plain, per_frame)[rows]
                 if trust := self.cohort.trust:
                     site = dots(self._site_cms if cms else self._site_plain, per_frame)
@@ -234,29 +243,29 @@ class Scorer:
         shares, penalties = sharing(lines, self.model.line_vectors(pooled[None])[0], self._usual_line)
         return shares, penalties / SPREAD
 
-    def line_doubts(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+    def line_doubts(self, claimed: ClaimedVoices, pooled: np.ndarray) -> np.ndarray:
         """Say how much higher each ratio would be but for the line. A hopeless voiceprint's has no limit."""
         _, penalties = self.shared_line(claimed.lines, pooled)
         return np.where(is_hopeless(claimed.lines), np.inf, self._slope(seconds_of(pooled)) * penalties)
 
-    def ratios(self, scores: Scores) -> np.ndarray:
+    def llrs(self, scores: Scores) -> np.ndarray:
         """Calibrated log-likelihood ratios."""
         calibration = self._calibration
         if self.policy.approach is not Approach.FUSED:
             return (terms(scores.gmm, scores.seconds) * calibration.gmm[scores.compensation]).sum(-1)
         weights = calibration.fusion[scores.compensation].T
         return (
-            weights[0] * self._calibration.network_ratios(scores.network, scores.seconds)
+            weights[0] * self._calibration.network_llrs(scores.network, scores.seconds)
             + weights[1] * scores.gmm_lead
             + weights[2]
         )
 
-    def late_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
-        """On the scale of `ratios`, for a claim so late that the GMMs' sums hold speech from before its own."""
-        return self._calibration.unfused(self.network_ratios(claimed, pooled))
+    def late_llrs(self, claimed: ClaimedVoices, pooled: np.ndarray) -> np.ndarray:
+        """On the scale of `llrs`, for a claim so late that the GMMs' sums hold speech from before its own."""
+        return self._calibration.unfused(self.network_llrs(claimed, pooled))
 
     def stranger_ratio(self, voices: np.ndarray, line: np.ndarray, pooled: np.ndarray) -> float:
-        """Return `likeness` on the scale of `ratios`, where neither voice is one of the site's.
+        """Return `likeness` on the scale of `llrs`, where neither voice is one of the site's.
 
         `line` is the first voice's line vector, and `pooled` is the second's speech.
         """
@@ -265,55 +274,57 @@ class Scorer:
             (self._calibration.unfused(self.likeness(voices, seconds, NOBODY)) - self._slope(seconds) * penalties)[0]
         )
 
-    def second_scores(self, claimed: Claimed, heard: np.ndarray | None) -> np.ndarray:
+    def large_network_scores(self, claimed: ClaimedVoices, heard: np.ndarray | None) -> np.ndarray:
         """The large network's normalised scores for the caller's embedding; NaN where either side has none."""
         if self._second is None or heard is None:
             return np.full(len(claimed), np.nan)
         return self._second.scores(claimed.aliases, claimed.embeddings, heard)
 
-    def second_ratios(self, claimed: Claimed, own: np.ndarray, heard: np.ndarray | None, seconds: float) -> np.ndarray:
+    def rescored_llrs(
+        self, claimed: ClaimedVoices, own: np.ndarray, heard: np.ndarray | None, seconds: float
+    ) -> np.ndarray:
         """Our `own` ratios fused with the second opinion; NaN where there is none."""
-        scores = self.second_scores(claimed, heard)
-        return self._second.opinion.fusion.ratios(own, scores, seconds) if self._second else scores
+        scores = self.large_network_scores(claimed, heard)
+        return self._second.opinion.fusion.llrs(own, scores, seconds) if self._second else scores
 
-    def network_ratios(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+    def network_llrs(self, claimed: ClaimedVoices, pooled: np.ndarray) -> np.ndarray:
         """By the network alone, for a stretch that is not the whole call."""
-        return self._calibration.network_ratios(self.network_scores(claimed, pooled), seconds_of(pooled))
+        return self._calibration.network_llrs(self.network_scores(claimed, pooled), seconds_of(pooled))
 
-    def network_scores(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+    def network_scores(self, claimed: ClaimedVoices, pooled: np.ndarray) -> np.ndarray:
         """Return the network's normalised scores, less what a shared line may have added."""
         _, penalties = self.shared_line(claimed.lines, pooled)
         return self._cohort_scores(claimed, pooled) - penalties
 
-    def watch_ratios(self, claimed: Claimed, earlier: np.ndarray, latest: np.ndarray) -> np.ndarray:
+    def watch_ratios(self, claimed: ClaimedVoices, earlier: np.ndarray, latest: np.ndarray) -> np.ndarray:
         """The mean of the latest speech's ratios against the voiceprint and against the call's earlier speech."""
         voices = self.model.embed(np.stack([earlier, latest]))
         earlier_levels, levels = (self.cohort.levels(voice, claimed.places) for voice in voices)
         to_claimed = normalised(dots(claimed.voices, voices[1]), claimed.levels, levels)
         to_earlier = normalised(voices[0] @ voices[1], earlier_levels, levels)
-        return self._calibration.network_ratios((to_claimed + to_earlier) / 2, seconds_of(latest)) - self.likely_excess
+        return self._calibration.network_llrs((to_claimed + to_earlier) / 2, seconds_of(latest)) - self.likely_excess
 
     def likeness(self, voices: np.ndarray, seconds: float, places: np.ndarray) -> np.ndarray:
         """The ratio that two embeddings (2, 128) are one voice, with each of `places` left out of the cohort."""
         score = normalised(voices[0] @ voices[1], *(self.cohort.levels(voice, places) for voice in voices))
-        return self._calibration.network_ratios(score, seconds)
+        return self._calibration.network_llrs(score, seconds)
 
     def _duplicate_score(self, n_voices: int) -> float:
         """Return the normalised score from which two of so many voiceprints count as one person's."""
         thresholds = self._calibration.thresholds[APPROACHES.index(Approach.FUSED)]
         ratio = threshold_at(thresholds, min(_MISTAKEN_DUPLICATES / max(n_voices, 1), _MISTAKEN_DUPLICATES / 10))
         at_zero, slope = (
-            self._calibration.unfused(self._calibration.network_ratios(np.zeros(1), _ENROLMENT_SECONDS)),
+            self._calibration.unfused(self._calibration.network_llrs(np.zeros(1), _ENROLMENT_SECONDS)),
             self._slope(_ENROLMENT_SECONDS),
         )
         return float(ratio - at_zero[0]) / slope if slope > 0 else np.inf
 
     def _slope(self, seconds: float) -> float:
         """Return how much a ratio rises for each unit of the network's normalised score."""
-        at_zero, at_one = self._calibration.unfused(self._calibration.network_ratios(np.array([0.0, 1.0]), seconds))
+        at_zero, at_one = self._calibration.unfused(self._calibration.network_llrs(np.array([0.0, 1.0]), seconds))
         return float(at_one - at_zero)
 
-    def _cohort_scores(self, claimed: Claimed, pooled: np.ndarray) -> np.ndarray:
+    def _cohort_scores(self, claimed: ClaimedVoices, pooled: np.ndarray) -> np.ndarray:
         scores = self.cohort.scores(claimed.voices, claimed.levels, claimed.places, self.model.embed(pooled[None])[0])
         return scores + self.cohort.offset_unused(seconds_of(pooled))
 
@@ -327,6 +338,6 @@ class Scorer:
         backgrounds = self.model.backgrounds
         return (
             self.model.embed(np.stack([p.pooled for p in prints])),
-            np.stack([backgrounds.plain.speaker(p.mixtures[0]).ravel() for p in prints]),
-            np.stack([backgrounds.cms.speaker(p.mixtures[1]).ravel() for p in prints]),
+            np.stack([backgrounds.plain.speaker(p.gmm_stats[0]).ravel() for p in prints]),
+            np.stack([backgrounds.cms.speaker(p.gmm_stats[1]).ravel() for p in prints]),
         )

@@ -95,7 +95,7 @@ def _project(pooled: np.ndarray, out: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Tdnn:
     """All arrays are float32 but `dilations`. The wide layer's width is a multiple of 16."""
 
     centre: np.ndarray

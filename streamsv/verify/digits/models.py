@@ -8,8 +8,8 @@ import numpy as np
 from streamsv.features.cave import FrontEnd, speech_mean, with_deltas
 from streamsv.models.gmm import Gmm
 from streamsv.models.hmm import Search, Words
-from streamsv.verify.cohort import dots
-from streamsv.verify.text import DIGITS, OH
+from streamsv.verify.digits.text import DIGITS, OH
+from streamsv.verify.score_norm import dots
 
 MARGIN = 50.0
 """Nats by which the text may be less likely than the likeliest digits, by the speaker's own, and count as said."""
@@ -20,7 +20,7 @@ _RELEVANCE, _TEXT_RELEVANCE = 4, 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Recitation:
+class DigitAlignment:
     """Speech aligned to the digits that it should be."""
 
     text: str
@@ -31,8 +31,8 @@ class Recitation:
     """A row for each Gaussian: its share of the frames, and their weighted moments. Silence has none. They add."""
 
 
-def fits_its_text(recitation: Recitation | None) -> bool:
-    return recitation is not None and recitation.shortfall < WORLD_MARGIN
+def fits_its_text(alignment: DigitAlignment | None) -> bool:
+    return alignment is not None and alignment.shortfall < WORLD_MARGIN
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Digits:
     def search(self, text: str, words: Words | None = None) -> Search:
         return Search(words or self.world, [self._spellings[digit] for digit in text])
 
-    def recitation(self, text: str, statics: np.ndarray) -> Recitation | None:
+    def align(self, text: str, statics: np.ndarray) -> DigitAlignment | None:
         """Forced alignment. None if the frames are too few for the text."""
         search = self.search(text)
         if not len(statics) or (states := search.align(frames := with_deltas(statics, speech_mean(statics)))) is None:
@@ -75,7 +75,7 @@ class Digits:
             return self.world.moments(frames[spoken], states[spoken]).reshape(-1, 1 + 2 * width)
 
         frames += self._gaussians.recentre(moments(), statics.shape[1])  # so that CMS does not depend on the digits
-        return Recitation(text, frames, search.shortfall, moments()[:, : 1 + width + len(self.floor)].copy())
+        return DigitAlignment(text, frames, search.shortfall, moments()[:, : 1 + width + len(self.floor)].copy())
 
     def shift(self, statistics: np.ndarray) -> np.ndarray:
         """How MAP adaptation moves all the means, in deviations, as one vector."""
@@ -93,12 +93,12 @@ class Digits:
         slopes = means / variances - world.means / theirs, (1 / theirs - 1 / variances) / 2
         return np.column_stack([constant, *slopes]).astype(np.float32).ravel()
 
-    def was_said(self, recitation: Recitation, enrolled: np.ndarray) -> bool:
+    def was_said(self, alignment: DigitAlignment, enrolled: np.ndarray) -> bool:
         """Judged by the speaker's own digits."""
         states = self.world.states
         means = states.means + self._gaussians.map_shift(enrolled, _TEXT_RELEVANCE).reshape(states.means.shape)
-        search = self.search(recitation.text, replace(self.world, states=replace(states, means=means)))
-        search.advance(recitation.frames)
+        search = self.search(alignment.text, replace(self.world, states=replace(states, means=means)))
+        search.advance(alignment.frames)
         return search.shortfall < MARGIN
 
     def missing(self, statistics: np.ndarray | None) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamsv.features.cave import REACH, speech_mean, with_deltas
 from streamsv.features.framing import HOP
-from streamsv.verify.digits import MARGIN, WORLD_MARGIN, Digits, Recitation
+from streamsv.verify.digits.models import MARGIN, WORLD_MARGIN, DigitAlignment, Digits
 
 _PAUSE = 60  # frames of silence that end a text which has been said
 _GIVE_UP = 300  # and one which has not
@@ -15,7 +15,7 @@ def seconds_allowed(text: str) -> float:
     return 10 + 1.5 * len(text)
 
 
-class Recital:
+class DigitDecoder:
     """A streaming search with a running mean finds the pauses. The verdict comes from all the frames, with theirs."""
 
     def __init__(self, digits: Digits, text: str) -> None:
@@ -24,7 +24,7 @@ class Recital:
         self._statics = digits.front_end.statics(self._rest)
         self._n_searched, self._level = 0, -np.inf
         self._checked = False  # in this pause
-        self._said: Recitation | None = None
+        self._said: DigitAlignment | None = None
 
     def hear(self, samples: np.ndarray, spoken: bool) -> bool:
         """Whether it is over. `spoken` says that the gate has passed some speech since it began."""
@@ -36,14 +36,14 @@ class Recital:
             if self._search.quiet < _PAUSE:
                 self._checked = False
             elif not self._checked and self._search.shortfall < WORLD_MARGIN:
-                self._checked, recitation = True, self.recitation()
-                self._said = recitation if recitation and recitation.shortfall < MARGIN else None
+                self._checked, alignment = True, self.alignment()
+                self._said = alignment if alignment and alignment.shortfall < MARGIN else None
         return (
             bool(self._said) or self._search.quiet >= _GIVE_UP or len(self._statics) > 100 * seconds_allowed(self.text)
         )
 
-    def recitation(self) -> Recitation | None:
-        return self._said or self._digits.recitation(self.text, self._statics)
+    def alignment(self) -> DigitAlignment | None:
+        return self._said or self._digits.align(self.text, self._statics)
 
     def _advance(self) -> None:
         statics, stop = self._statics, len(self._statics) - REACH

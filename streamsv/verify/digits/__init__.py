@@ -1,0 +1,1 @@
+"""Text-dependent verification on strings of digits, after the CAVE paper."""
