@@ -105,7 +105,7 @@ def _by_ffmpeg(raw: Any, stack: ExitStack) -> _Opened:
     import av  # slow to import, and seldom needed
 
     def decoded() -> Iterator[np.ndarray]:
-        resampler = av.AudioResampler("flt", frame_size=_piece_length(stream.rate, stream.channels))
+        resampler = av.AudioResampler("flt", frame_size=_piece_length(codec.sample_rate, codec.channels))
         try:
             for frame in chain(container.decode(stream), [None]):
                 for piece in resampler.resample(frame):
@@ -116,9 +116,11 @@ def _by_ffmpeg(raw: Any, stack: ExitStack) -> _Opened:
     raw.seek(0)
     try:
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-        container = stack.enter_context(av.open(raw, "r", container_options=options, metadata_errors="ignore"))
+        container = stack.enter_context(av.open(raw, "r", container_options=options))
     except (av.FFmpegError, OSError) as error:
         raise InputError("it cannot be read as audio in any known format") from error
-    if len(streams := container.streams.audio) != 1 or not (streams[0].codec_context and streams[0].channels):
+    streams = container.streams.audio
+    if len(streams) != 1 or not ((codec := streams[0].codec_context) and codec.channels):
         raise InputError(f"to be read as audio it must have one sound track in a known codec; it has {len(streams)}")
-    return _Opened((stream := streams[0]).rate, 0, decoded())
+    stream = streams[0]
+    return _Opened(codec.sample_rate, 0, decoded())
