@@ -8,21 +8,23 @@ import numpy as np
 
 from streamsv.audio.files import Recording
 from streamsv.engine.engine import Engine
-from streamsv.engine.messages import Decided
-from streamsv.engine.offline import listen, play, with_embedding
+from streamsv.engine.messages import Decided, StartClaim
+from streamsv.engine.offline import OfflineCall, add_large_embedding, listen
 from streamsv.evaluation.lists import Entry, by_speaker
 from streamsv.progress import track
+from streamsv.verify.claimed import ClaimedVoices
 from streamsv.verify.digits.text import digits_of
 from streamsv.verify.enrolment import enrol, voiceprint_of
 from streamsv.verify.outcomes import Decision
 from streamsv.verify.score_norm import SITE_VOICES
 from streamsv.verify.scorer import Scorer
+from streamsv.verify.statistics import CallStatistics
 from streamsv.verify.voiceprint import Voiceprint
 
 
 @dataclass
 class Results:
-    """One of each for every trial, in order. A score is NaN where there was no speech or no voiceprint."""
+    """Each field has a value for every trial, in order. A score is NaN where there was no speech or no voiceprint."""
 
     scores: np.ndarray
     decisions: list[Decision]
@@ -34,46 +36,64 @@ class Results:
 
 
 def evaluate(engine: Engine, enrolments: Sequence[Entry], trials: Sequence[Entry]) -> Results:
-    """The enrolled voices are the site's, as they would be in a store. A recording's claims are tried at once."""
-    n, model = len(trials), engine.model
-    results = Results(np.full(n, np.nan), [Decision.NOT_ENROLLED] * n, [""] * n, np.zeros(n))
+    """Run every trial. The enrolled voices are the site's, as in a store. A recording's claims are tried at once."""
+    n_trials = len(trials)
+    results = Results(
+        scores=np.full(n_trials, np.nan),
+        decisions=[Decision.NOT_ENROLLED] * n_trials,
+        handsets=[""] * n_trials,
+        speech_seconds=np.zeros(n_trials),
+    )
     if any(entry.text for entry in (*enrolments, *trials)):
-        model.require_digits()
+        engine.model.require_digits()
     voiceprints = _enrol_everyone(engine, enrolments, results.complaints)
-    scorer = Scorer(model, engine.policy, dict(list(voiceprints.items())[-SITE_VOICES:]))
+    scorer = Scorer(engine.model, engine.policy, dict(list(voiceprints.items())[-SITE_VOICES:]))
     places = {name: place for place, name in enumerate(voiceprints)}
-    everyone = scorer.claimed(voiceprints) if voiceprints else None
+    everyone = scorer.prepare(voiceprints) if voiceprints else None
     rows_by_call: dict[tuple[Recording, str], list[int]] = defaultdict(list)
     for row, trial in enumerate(trials):
         rows_by_call[trial.recording, trial.text].append(row)
 
     for (recording, text), all_rows in track(rows_by_call.items(), "Scoring"):
-        call, rows = engine.open(), [row for row in all_rows if trials[row].speaker in places]
-        claimed, recited = everyone and everyone.take([places[trials[row].speaker] for row in rows]), {}
+        rows = [row for row in all_rows if trials[row].speaker in places]
+        claimed = everyone and everyone.take([places[trials[row].speaker] for row in rows])
+        call = OfflineCall(engine)
         if claimed:
-            call.claim(rows, scorer, claimed, text=digits_of(text) if text else None)
-        for event in play(engine, call, recording.pieces()):
+            call.queue(StartClaim(0, scorer, claimed, text=digits_of(text) if text else None))
+        digit_scores = {}
+        for event in call.finish(recording.pieces()):
             if isinstance(event, Decided):
-                results.decisions[event.ticket] = event.verdict.decision
-                results.speech_seconds[event.ticket] = event.verdict.speech_seconds
+                row = rows[event.request]
+                results.decisions[row] = event.verdict.decision
+                results.speech_seconds[row] = event.verdict.speech_seconds
                 if text and event.verdict.score is not None and event.verdict.decision is not Decision.REVOKED:
-                    recited[event.ticket] = event.verdict.score
+                    digit_scores[row] = event.verdict.score
+
         stats = call.stats
-        if stats.steps > stats.pooled[0]:  # the live call was only sampled, but the score is of all of it
+        if stats.steps > stats.pooled[0]:  # The live call was only sampled, but the score is of all of it.
             stats = listen(engine, recording.pieces())
-        if claimed and stats.handset and len(recited) < len(rows):  # digits give their own score
-            scores = scorer.scores(claimed, stats.pooled, stats.gmm_stats, stats.handset)
-            own, heard = scorer.llrs(scores), with_embedding(model, stats).embeddings.get(model.large_id)
-            fused = scorer.rescored_llrs(claimed, own, heard, stats.speech_seconds)
-            results.scores[rows] = np.where(np.isnan(fused), own, fused)
-        results.scores[list(recited)] = list(recited.values())
+        if claimed and stats.handset and len(digit_scores) < len(rows):
+            results.scores[rows] = _whole_call_llrs(scorer, claimed, stats)
+        results.scores[list(digit_scores)] = list(digit_scores.values())
         for row in all_rows:
             results.handsets[row] = stats.handset_name or ""
     return results
 
 
+def _whole_call_llrs(scorer: Scorer, claimed: ClaimedVoices, stats: CallStatistics) -> np.ndarray:
+    """Return each claim's LLR on all of a recording, with the second opinion wherever there can be one."""
+    own = scorer.llrs(claimed, stats)
+    if not scorer.rescorer:
+        return own
+    add_large_embedding(scorer.model, stats)
+    fused = scorer.rescorer.llrs(claimed, own, stats.embeddings[scorer.model.large_id], stats.speech_seconds)
+    return np.where(np.isnan(fused), own, fused)
+
+
 def _enrol_everyone(engine: Engine, entries: Sequence[Entry], complaints: dict[str, str]) -> Mapping[str, Voiceprint]:
-    scorer, voiceprints = Scorer(engine.model, engine.policy, {}), {}
+    """Make every voiceprint that has any speech, and note in `complaints` those that would have been refused."""
+    scorer = Scorer(engine.model, engine.policy, {})
+    voiceprints = {}
     for speaker, own in track(by_speaker(entries).items(), "Enrolling"):
         heard = [listen(engine, entry.recording.pieces(), entry.text and digits_of(entry.text)) for entry in own]
         if detail := enrol(scorer, speaker, heard).verdict.detail:

@@ -1,12 +1,12 @@
-"""Fitting a model's calibration on speakers that it was not trained on, by rehearsing their calls."""
+"""Fitting a model's calibration on speakers that it was not trained on, from their calls."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.offline import listen, play
+from streamsv.engine.offline import OfflineCall, listen
 from streamsv.features.framing import BLOCK, STEP
 from streamsv.handset.compensation import Approach, Compensation
 from streamsv.models.bundle import Bundle
@@ -15,9 +15,10 @@ from streamsv.training.sites import Sites
 from streamsv.training.thresholds import CalibrationReport, Looks, fit_shortfall, fit_thresholds, fit_weights
 from streamsv.verify.calibration import APPROACHES, COMPENSATIONS, RATES, Calibration, Fusion, terms
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy, Scores
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scores
 from streamsv.verify.sequential import LOOKS, MIN_SECONDS, RESCORING_LOOK
-from streamsv.verify.statistics import CallStatistics, speech_of
+from streamsv.verify.statistics import CallStatistics, samples_of
 from streamsv.verify.voiceprint import seconds_of
 
 _FLATTERY = 0.4  # of its fitted weight, our network deserves this beside a large one on calls unlike its training
@@ -69,29 +70,34 @@ class _Looks(Looks):
 
 
 def _stats_at_each_look(engine: Engine, samples: np.ndarray) -> list[CallStatistics]:
-    call, found = engine.open(thorough=True), {}
+    """Play a call, and copy its statistics at each look and at its end, with the second opinion where that is due."""
+    model = engine.model
+    call = OfflineCall(engine, thorough=True)
+    found: dict[int, CallStatistics] = {}
+    large_embeddings: dict[int, np.ndarray] = {}
 
-    model, answers = engine.model, {}
-
-    def note() -> None:
+    def note(is_last: bool) -> None:
         now = call.stats
-        if now.handset and now.speech_seconds >= MIN_SECONDS and (now.position in LOOKS or call.ended):
-            if model.opinion and (now.position == RESCORING_LOOK or call.ended) and now.steps not in answers:
-                answers[now.steps] = model.large_network.embed(speech_of(now.latest))
-            heard = {model.large_id: np.sum([*answers.values()], 0)} if now.steps in answers else {}
-            pooled, gmm_stats = now.pooled.copy(), now.gmm_stats.copy()
-            found[now.steps] = replace(
-                now, pooled=pooled, gmm_stats=gmm_stats, latest=now.latest.copy(), embeddings=heard
-            )
+        if not (now.handset and now.speech_seconds >= MIN_SECONDS and (now.position in LOOKS or is_last)):
+            return
+        if model.opinion and (now.position == RESCORING_LOOK or is_last) and now.steps not in large_embeddings:
+            large_embeddings[now.steps] = model.large_network.embed(samples_of(now.latest))
+        found[now.steps] = replace(
+            now,
+            pooled=now.pooled.copy(),
+            gmm_stats=now.gmm_stats.copy(),
+            latest=now.latest.copy(),
+            embeddings={model.large_id: np.sum([*large_embeddings.values()], 0)}
+            if now.steps in large_embeddings
+            else {},
+        )
 
-    def one_block_at_a_time() -> Iterator[bytes]:
-        for start in range(0, len(samples), BLOCK * STEP):
-            if call.stats.position < LOOKS[-1]:
-                yield samples[start : start + BLOCK * STEP].tobytes()
-                note()
-
-    play(engine, call, one_block_at_a_time())
-    note()
+    for start in range(0, len(samples), BLOCK * STEP):
+        if call.stats.position < LOOKS[-1]:
+            call.feed(samples[start : start + BLOCK * STEP].tobytes())
+            note(is_last=False)
+    call.finish()
+    note(is_last=True)
     return list(found.values())
 
 
@@ -101,14 +107,17 @@ def _score_dev_set(model: Model, approach: Approach, dev_set: DevSet) -> _Looks:
     for call, (caller, samples) in enumerate(track(dev_set.calls, f"Calibrating {approach}")):
         before_late = None
         for stats in _stats_at_each_look(engine, samples):
-            assert stats.handset
             since = np.zeros_like(stats.pooled) if before_late is None else stats.pooled - before_late
             if stats.position == _LATE_CLAIM:
                 before_late = stats.pooled
             for scorer, claimed in sites.claims(caller):
-                scores = scorer.scores(claimed, stats.pooled, stats.gmm_stats, stats.handset)
-                second = scorer.large_network_scores(claimed, stats.embeddings.get(model.large_id))
-                late = scorer.network_scores(claimed, since) if seconds_of(since) >= MIN_SECONDS else np.nan
+                scores = scorer.scores(claimed, stats)
+                second: np.ndarray | float = np.nan
+                if scorer.rescorer and model.large_id in stats.embeddings:
+                    second = scorer.rescorer.scores(claimed, stats.embeddings[model.large_id])
+                late: np.ndarray | float = np.nan
+                if seconds_of(since) >= MIN_SECONDS:
+                    late = scorer.backend.scores(claimed, model.utterance(since))
                 further = second, stats.position, late, seconds_of(since)
                 sites.note(call, caller, claimed, *further, *(getattr(scores, f.name) for f in fields(scores)))
     looks, columns = sites.looks()

@@ -23,12 +23,12 @@ from streamsv.training.sites import MIN_SPEAKERS, Sites, to_keep_aside
 from streamsv.training.thresholds import fit_thresholds, fit_weights
 from streamsv.training.words import Utterance, refined, train_words
 from streamsv.verify.calibration import Fusion, terms
-from streamsv.verify.digits.decision import MIN_SECONDS
+from streamsv.verify.digit_test import MIN_SECONDS
 from streamsv.verify.digits.models import Digits
 from streamsv.verify.digits.text import DIGITS, digits_of, words_of
 from streamsv.verify.model import Model
+from streamsv.verify.policy import Policy
 from streamsv.verify.score_norm import unit
-from streamsv.verify.scorer import Policy
 from streamsv.verify.statistics import CallStatistics
 
 _SPEEDS = (1, 0.9, 1.1, 0.82, 1.2)
@@ -148,10 +148,9 @@ def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[DigitString]], simula
     for call, (caller, string) in enumerate(track(calls, "Calibrating digits")):
         if (alignment := (heard := hear(string)).alignments[0]) and heard.speech_seconds >= MIN_SECONDS:
             for scorer, claimed in sites.claims(caller):
-                leads = scorer.digit_scorer.leads(claimed.aliases, claimed.digits, alignment)
-                sites.note(
-                    call, caller, claimed, scorer.network_llrs(claimed, heard.pooled), leads, heard.speech_seconds
-                )
+                leads = scorer.digit_scorer.leads(claimed, alignment)
+                network_llrs = scorer.backend.llrs(claimed, engine.model.utterance(heard.pooled))
+                sites.note(call, caller, claimed, network_llrs, leads, heard.speech_seconds)
     looks, (network, leads, seconds) = sites.looks()
     x = np.c_[network, terms(leads, seconds)]
     weights = fit_weights(x, looks.target, _PRIOR.weights, len(strings))

@@ -51,7 +51,7 @@ def speech_frames(gate_network: Tdnn, samples: np.ndarray) -> np.ndarray:
     spans = stack(Framer().steps(samples.tobytes())).spans
     rows, passed = analyse(spans), []
     for start in range(0, len(rows) - BLOCK + 1, BLOCK):
-        if gate.passes(normalise_gain(rows[start : start + BLOCK])):
+        if gate.is_speech(normalise_gain(rows[start : start + BLOCK])):
             _, kept = foreground(spans[start : start + BLOCK])
             passed.append(cepstra.advance(rows[start + kept]))
     return np.concatenate([np.empty((0, N_FEATURES), np.float32), *passed])

@@ -15,7 +15,7 @@ from streamsv.training.faults.ruin import RUINS
 from streamsv.training.signals import at_level, at_speed, log_uniform
 from streamsv.training.voice_changes import PERSONS, VoiceChange
 from streamsv.verify.line import N_AXES, LineModel
-from streamsv.verify.score_norm import general_level, unit
+from streamsv.verify.score_norm import general_mean, unit
 
 _BLOCKS = (4, 6, 9, 12, 12)  # Of each voice on a line. They differ, so that no amount of speech is taken for a line.
 _VOICES = len(_BLOCKS)
@@ -98,7 +98,7 @@ def _line_axes(kinds: np.ndarray, moments: np.ndarray) -> np.ndarray:
 def _excesses(encoder: Tdnn, cohort: np.ndarray, heard: LineStatistics) -> np.ndarray:
     """Return how much higher the strangers on each line score against each other than they do on a sound one."""
     voices = unit(heard.moments @ encoder.out[:-1] + encoder.out[-1]).astype(np.float32)
-    levels = np.array([[general_level(cohort, voice) for voice in line] for line in voices])
+    levels = np.array([[general_mean(cohort, voice) for voice in line] for line in voices])
     cosines = (np.square(voices.sum(1)).sum(1) - _VOICES) / (_VOICES * (_VOICES - 1))
     scores = cosines - levels.mean(1)
     return scores - scores[heard.kinds == "sound"].mean()

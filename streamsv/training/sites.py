@@ -8,9 +8,10 @@ from streamsv.engine.engine import Engine
 from streamsv.errors import InputError
 from streamsv.training.corpus import MAX_KEPT_ASIDE, shuffled
 from streamsv.training.thresholds import Looks
+from streamsv.verify.claimed import ClaimedVoices
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.score_norm import SITE_VOICES
-from streamsv.verify.scorer import ClaimedVoices, Scorer
+from streamsv.verify.scorer import Scorer
 from streamsv.verify.statistics import CallStatistics
 
 MIN_SPEAKERS = 4
@@ -31,7 +32,7 @@ class Sites:
         for members in (names[::2], names[1::2]) if len(names) >= MIN_SPEAKERS else ():
             site = {name: prints[name] for name in members}
             scorer = Scorer(engine.model, engine.policy, site)
-            self._sites.append((scorer, scorer.claimed(site)))
+            self._sites.append((scorer, scorer.prepare(site)))
 
     def claims(self, caller: str) -> Iterator[tuple[Scorer, ClaimedVoices]]:
         """At their own site a caller claims to be themselves, and at the other to be everyone."""

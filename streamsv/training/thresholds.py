@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from streamsv.verify.calibration import RATES, normal_bound
-from streamsv.verify.scorer import Policy
+from streamsv.verify.policy import Policy
 
 _SAME_SEX = 0.5  # of pairs of speakers; false accepts come from these, and the promise is about them
 _MIN_ERRORS = 5  # pairs of speakers expected to be confused, for a rate to count as measured

@@ -24,7 +24,7 @@ from streamsv.training.sites import MIN_SPEAKERS
 from streamsv.training.thresholds import CalibrationReport
 from streamsv.training.voice_changes import VoiceChange
 from streamsv.verify.calibration import Fusion
-from streamsv.verify.rescoring import Opinion
+from streamsv.verify.opinion import Opinion
 from streamsv.verify.score_norm import unit
 
 MIN_VOICES = 5 * MIN_SPEAKERS

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Decision(StrEnum):
+    """The answer to a request."""
+
     ACCEPT = "accept"
     REJECT = "reject"
     REVOKED = "revoked"
@@ -17,6 +19,8 @@ class Decision(StrEnum):
 
 
 class Reason(StrEnum):
+    """Why a request had its decision."""
+
     VOICE_MATCH = "voice_match"
     VOICE_MISMATCH = "voice_mismatch"
     VOICE_CHANGED = "voice_changed"
@@ -41,6 +45,8 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A decision, with what it rests on."""
+
     decision: Decision
     reason: Reason | None = None
     detail: str | None = None
@@ -50,3 +56,15 @@ class Verdict:
     speech_seconds: float = 0
     handset: str | None = None
     same_handset: bool | None = None
+
+
+ERASED = Verdict(Decision.NOT_ENROLLED, Reason.ERASED, "the voiceprint was erased meanwhile")
+
+_FAILURES = (Decision.REJECT, Decision.INCONCLUSIVE, Decision.ERROR)
+_NOT_THE_CALLERS_DOING = (Reason.POOR_AUDIO, Reason.THROTTLED, Reason.STORE_UNAVAILABLE, Reason.CONFLICT)
+
+
+def is_failed_try(verdict: Verdict, was_looked_at: bool = False) -> bool:
+    """Say whether a verdict counts toward the throttle: the voice was scored, and did not pass, however that ended."""
+    was_scored = was_looked_at or verdict.score is not None
+    return was_scored and verdict.decision in _FAILURES and verdict.reason not in _NOT_THE_CALLERS_DOING

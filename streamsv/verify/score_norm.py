@@ -1,21 +1,28 @@
-"""Adaptive score normalisation: a score is set against those of the nearest other voices, the site's among them."""
+"""Adaptive score normalisation (AS-norm): a score is set against the nearest other voices, the site's among them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numba import njit
 
+from streamsv.verify.calibration import Calibration
+
 SITE_VOICES = 256
 """The cohort takes in this many of a site's enrolled voices: the latest."""
 MOST_IDS = 4
 """One person may be enrolled under so many ids, and is left out of their own cohort under all of them."""
 
-_NEAREST_GENERAL, _NEAREST_OF_SITE, NEAREST_BY_GMM = 50, 15, 4  # one in this many counts as near
-_HALF_TRUST = 6  # site voices that show half of how alike its callers are
+NEAREST_BY_GMM = 4
+"""One in this many of a site's voices counts as near, for a GMM's or an HMM's score."""
+
+_NEAREST_GENERAL = 50  # The same for an embedding, in the model's own cohort.
+_NEAREST_OF_SITE = 15  # The same among a site's voices.
+_HALF_CAUTION = 2.5  # With so many other voices at a site, a quarter of the caution is left.
+_HALF_TRUST = 6  # So many voices show half of how alike a site's callers are.
 _HALF_WARNING = 0.5  # Fewer will do if they are more alike than the model's own, as that lets strangers in.
-_HALF_DETAIL = 50  # and half of how near they lie to any one voice
+_HALF_DETAIL = 50  # So many show half of how near they lie to any one voice.
 SPREAD = 0.075
-"""Of impostors' cosines, roughly. Scaling by each voice's own made populations differ more."""
+"""The rough deviation of impostors' cosines. Scaling by each voice's own made populations differ more."""
 _HALF_SECONDS = 1.7  # So much speech has half of the cosines that endless speech of the same call would have.
 _ENROLLED_SECONDS = 25
 _MOST_SHRINKING = 0.07  # The rest of a larger offset is kept, as impostors' scores at such a site spread more widely.
@@ -28,7 +35,7 @@ Aliases = Sequence[str]
 
 @njit(cache=True, fastmath=True)
 def dots(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """`rows @ vector`, each row's the same whatever the others, and with no threads."""
+    """Return `rows @ vector` in float32. Each row's bits are the same whatever the others, and no thread is used."""
     if rows.shape[1] != len(vector):
         raise ValueError("the voiceprint does not fit the model")
     out = np.empty(len(rows), np.float32)
@@ -40,8 +47,9 @@ def dots(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return out
 
 
-def unit(voices: np.ndarray) -> np.ndarray:
-    return voices / np.sqrt((voices * voices).sum(-1, keepdims=True))
+def unit(embeddings: np.ndarray) -> np.ndarray:
+    """Scale each vector along the last axis to a length of 1."""
+    return embeddings / np.sqrt((embeddings * embeddings).sum(-1, keepdims=True))
 
 
 @njit(cache=True)
@@ -75,14 +83,14 @@ def nearest_mean(scores: np.ndarray, places: np.ndarray, one_in: int) -> np.ndar
 
 
 @njit(cache=True)
-def general_level(general: np.ndarray, voice: np.ndarray) -> float:
+def general_mean(general: np.ndarray, embedding: np.ndarray) -> float:
     """Return the mean cosine of an embedding with the nearest of the model's own cohort."""
-    return _highest(dots(general, voice), max(len(general) // _NEAREST_GENERAL, 1))[0].mean()
+    return _highest(dots(general, embedding), max(len(general) // _NEAREST_GENERAL, 1))[0].mean()
 
 
-def normalised(cosine: np.ndarray, levels: np.ndarray, other_levels: np.ndarray) -> np.ndarray:
-    """With `Cohort.levels` of the two voices compared."""
-    return (cosine - (levels + other_levels) / 2) / SPREAD
+def normalised(cosine: np.ndarray, means: np.ndarray, other_means: np.ndarray) -> np.ndarray:
+    """Return the AS-norm score of a cosine, given `Cohort.means` of the two embeddings."""
+    return (cosine - (means + other_means) / 2) / SPREAD
 
 
 class SiteIndex:
@@ -119,19 +127,26 @@ class Cohort:
         self.trust, self._detail = self.index.trust(), self.index.trust(_HALF_DETAIL)
         self._offset = self._site_offset() if self.trust else 0.0
 
-    def levels(self, voice: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Say how the nearest other voices score against this one, with each row of `places` left out."""
-        level = general_level(self._general, voice)
+    def means(self, embedding: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Return an embedding's mean cosine with the nearest other voices, with each row of `places` left out."""
+        mean = general_mean(self._general, embedding)
         if not self.trust:
-            return np.full(len(places), level)
-        return level + self._offset + self._detail * (self._site_level(voice, places) - level)
+            return np.full(len(places), mean)
+        return mean + self._offset + self._detail * (self._site_mean(embedding, places) - mean)
 
-    def own_levels(self, voices: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """`levels` of each claimed voice."""
-        return np.concatenate([self.levels(voice, places[row : row + 1]) for row, voice in enumerate(voices)])
+    def enrolled_means(self, embeddings: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Return `means` of each of the embeddings (n, size), with its own row of `places` left out."""
+        return np.concatenate(
+            [self.means(embedding, places[row : row + 1]) for row, embedding in enumerate(embeddings)]
+        )
 
-    def scores(self, voices: np.ndarray, levels: np.ndarray, places: np.ndarray, caller: np.ndarray) -> np.ndarray:
-        return normalised(dots(voices, caller), levels, self.levels(caller, places))
+    def scores(self, embeddings: np.ndarray, means: np.ndarray, places: np.ndarray, caller: np.ndarray) -> np.ndarray:
+        """Return the normalised scores of a caller's embedding against enrolled ones, given their `means`."""
+        return normalised(dots(embeddings, caller), means, self.means(caller, places))
+
+    def caution(self, calibration: Calibration) -> float:
+        """Return what is added to a threshold while the site has few voices to compare with."""
+        return float(calibration.caution) * (1 - self.index.trust(_HALF_CAUTION)) ** 2
 
     def offset_unused(self, seconds: float) -> float:
         """Return how much of the site's offset, as a normalised score, does not hold for so little speech.
@@ -141,18 +156,18 @@ class Cohort:
         held = seconds / (seconds + _HALF_SECONDS) * (_ENROLLED_SECONDS + _HALF_SECONDS) / _ENROLLED_SECONDS
         return max(1 - held, 0) * min(self._offset, _MOST_SHRINKING) / SPREAD
 
-    def _site_level(self, voice: np.ndarray, places: np.ndarray, one_in: int = _NEAREST_OF_SITE) -> np.ndarray:
-        return nearest_mean(dots(self._site, voice), places, one_in)
+    def _site_mean(self, embedding: np.ndarray, places: np.ndarray, one_in: int = _NEAREST_OF_SITE) -> np.ndarray:
+        return nearest_mean(dots(self._site, embedding), places, one_in)
 
     def _site_offset(self) -> float:
-        """Return what every level gains for the whole site's likeness, which shows sooner than any one voice's.
+        """Return what every cohort mean gains for the whole site's likeness, which shows sooner than any one voice's.
 
-        Among few voices the very nearest are a matter of luck, so their level is estimated from a wider circle.
+        Among few voices the very nearest are a matter of luck, so their mean is estimated from a wider circle.
         """
         gaps = []
-        for voice, places in zip(self._site, self.index.own_places[:, None], strict=True):
-            site_levels = self._site_level(voice, places), self._site_level(voice, places, _WIDE_CIRCLE)
-            gaps.append(np.concatenate(site_levels) - general_level(self._general, voice))
+        for embedding, places in zip(self._site, self.index.own_places[:, None], strict=True):
+            site_means = self._site_mean(embedding, places), self._site_mean(embedding, places, _WIDE_CIRCLE)
+            gaps.append(np.concatenate(site_means) - general_mean(self._general, embedding))
         nearest_gap, wide_gap = np.nanmean(gaps, 0)
         gap = self._detail * nearest_gap + (1 - self._detail) * (wide_gap + _NEAREST_ABOVE_WIDE)
         believed = self.index.trust(_HALF_WARNING) if gap > 0 else self.trust
@@ -165,14 +180,14 @@ class Duplicates:
     def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray], least: float) -> None:
         self._general, self._least, self._names = general, least, list(site)
         self._site = np.array(list(site.values()), np.float32).reshape(len(site), general.shape[1])
-        self._levels = np.array([general_level(general, voice) for voice in self._site])
+        self._means = np.array([general_mean(general, embedding) for embedding in self._site])
 
-    def aliases(self, name: str, voice: np.ndarray) -> Aliases:
+    def aliases(self, name: str, embedding: np.ndarray) -> Aliases:
         """Return `name`, and any other ids of this voice.
 
         A voice that is like more of them than one person would have is like their line, and must be set against them.
         """
-        scores = normalised(dots(self._site, voice), self._levels, np.array(general_level(self._general, voice)))
+        scores = normalised(dots(self._site, embedding), self._means, np.array(general_mean(self._general, embedding)))
         others = [place for place in np.argsort(-scores)[: MOST_IDS + 1].tolist() if self._names[place] != name]
         alike = [place for place in others if scores[place] >= self._least]
         return [name] if len(alike) >= MOST_IDS else [name, *(self._names[place] for place in alike)]

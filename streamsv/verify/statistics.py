@@ -1,4 +1,4 @@
-"""What has been heard of a call, summed up without regard to who is claimed."""
+"""The sufficient statistics of a call, which do not depend on who is claimed."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -11,12 +11,12 @@ from streamsv.features.framing import STEP_SECONDS
 from streamsv.features.quality import no_quality
 from streamsv.handset.selector import Handset
 from streamsv.verify.digits.models import DigitAlignment
-from streamsv.verify.voiceprint import total
+from streamsv.verify.voiceprint import sum_present
 
 LATEST_BLOCKS = 14
 """Blocks in "the latest speech": 7.6 s."""
 SHORTEST_WINDOW = 4
-"""Blocks in a passage, the shortest stretch whose voice is judged by itself: 2.2 s."""
+"""Blocks in the shortest stretch whose voice is judged by itself: 2.2 s."""
 SEGMENT = 2
 """Blocks in a segment, the unit in which an enrolment is searched for a second voice: 1.1 s."""
 DECISION_BLOCKS = 37
@@ -26,8 +26,10 @@ FAINT_BLOCKS = 15
 
 
 class Block(NamedTuple):
+    """The statistics of one block of the caller's speech."""
+
     position: int
-    """How many blocks of speech the call has had, with this one and any that were passed over."""
+    """How many blocks of speech the call has had, with this one and any that were skipped."""
     pooled: np.ndarray
     quality: np.ndarray
     samples: np.ndarray | None
@@ -35,20 +37,23 @@ class Block(NamedTuple):
 
 
 def pooled_of(blocks: Iterable[Block]) -> np.ndarray:
+    """Sum the blocks' pooled statistics."""
     return np.add.reduce([block.pooled for block in blocks])
 
 
-def speech_of(blocks: Iterable[Block]) -> np.ndarray:
+def samples_of(blocks: Iterable[Block]) -> np.ndarray:
+    """Join the blocks' int16 samples."""
     return np.concatenate([block.samples for block in blocks if block.samples is not None])
 
 
 @dataclass(eq=False, repr=False)
 class CallStatistics:
-    """All but `latest` and `steps` cover only the speech that was heard with attention."""
+    """Sums over a call's speech. All but `latest` and `steps` stop growing while blocks are being skipped."""
 
     pooled: np.ndarray
+    """The encoder's pooled statistics."""
     gmm_stats: np.ndarray
-    """Empty until the handset is decided."""
+    """(2, n_centres, 1 + n_features), under the UBMs without CMS and with it. They wait for the handset decision."""
     handset: Handset | None = None
     handset_name: str | None = None
     segments: list[np.ndarray] = field(default_factory=list)
@@ -59,15 +64,15 @@ class CallStatistics:
     is_faint: bool = False
     """The speech is so faint that it may be the agent's echo, from a caller who has yet to speak."""
     first: list[Block] = field(default_factory=list)
-    """Up to ATTENTION blocks, kept only where the model has a second opinion."""
+    """Up to DECISION_BLOCKS, kept only where the model has a second opinion."""
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
     """The large network's, of `first`, once it has been asked."""
     alignments: list[DigitAlignment | None] = field(default_factory=list)
-    """Digits to be enrolled. None stands for a recital too short to hold its text."""
+    """Digits to be enrolled. None stands for speech too short to hold its text."""
 
     @property
     def digits(self) -> np.ndarray | None:
-        return total(alignment.statistics for alignment in self.alignments if alignment)
+        return sum_present(alignment.statistics for alignment in self.alignments if alignment)
 
     @property
     def position(self) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamsv.features.framing import BLOCK, STEP_SECONDS
+from streamsv.verify.backend import Backend
 from streamsv.verify.score_norm import unit
-from streamsv.verify.scorer import Scorer
 from streamsv.verify.statistics import SEGMENT, CallStatistics
 
 _SMALLER_GROUP = 4  # Segments. A voice that says less is not looked for.
@@ -14,30 +14,30 @@ _FEWEST_OF_DIGITS = 14  # Fewer segments of digits divide by which digits they h
 _NEIGHBOUR_WEIGHT = 0.4  # A turn lasts several segments, so each is judged with those on either side.
 _REFINEMENTS = 3
 _MANY_SEGMENTS = 12
-_LEAST_RATIO_OF_MANY, _LEAST_RATIO_OF_FEW = -4.0, -5.6  # A few segments of one voice can be very unlike by chance.
+_LEAST_LLR_OF_MANY, _LEAST_LLR_OF_FEW = -4.0, -5.6  # A few segments of one voice can be very unlike by chance.
 
 
-def holds_two_voices(scorer: Scorer, speaker: str, heard: Sequence[CallStatistics]) -> bool:
+def holds_two_voices(backend: Backend, speaker: str, recordings: Sequence[CallStatistics]) -> bool:
     """Divide the speech into the two groups that differ most, and say whether those are two people's."""
-    segments = np.array([segment for stats in heard for segment in _segments(scorer, stats)])
-    is_recited = any(stats.alignments for stats in heard)
-    if len(segments) < (_FEWEST_OF_DIGITS if is_recited else 2 * _SMALLER_GROUP):
+    segments = np.array([segment for stats in recordings for segment in _segments(backend, stats)])
+    has_digits = any(stats.alignments for stats in recordings)
+    if len(segments) < (_FEWEST_OF_DIGITS if has_digits else 2 * _SMALLER_GROUP):
         return False
     in_first = _refined(segments, _split(segments))
-    groups = unit(np.stack([segments[in_first].sum(0), segments[~in_first].sum(0)]))
+    first, second = unit(np.stack([segments[in_first].sum(0), segments[~in_first].sum(0)]))
     seconds = _size_of_smaller(in_first) * SEGMENT * BLOCK * STEP_SECONDS
-    ratio = scorer.likeness(groups, seconds, scorer.cohort.index.places([[speaker]]))[0] - scorer.likely_excess
-    return not ratio >= (_LEAST_RATIO_OF_MANY if len(segments) >= _MANY_SEGMENTS else _LEAST_RATIO_OF_FEW)
+    llr = backend.pair_llr(first, second, seconds, backend.cohort.index.places([[speaker]])) - backend.likely_excess
+    return not llr >= (_LEAST_LLR_OF_MANY if len(segments) >= _MANY_SEGMENTS else _LEAST_LLR_OF_FEW)
 
 
-def _segments(scorer: Scorer, stats: CallStatistics) -> list[np.ndarray]:
-    """Return the segments' embeddings, with a call's latest ones if they came after its attention had ended."""
+def _segments(backend: Backend, stats: CallStatistics) -> list[np.ndarray]:
+    """Return the segments' embeddings, with a call's latest ones if they came after its sums were closed."""
     if stats.steps <= stats.pooled[0]:
         return stats.segments
     blocks = np.stack([block.pooled for block in stats.latest])
     n_latest = min(len(blocks) // SEGMENT, _SMALLER_GROUP)
     latest = blocks[len(blocks) - n_latest * SEGMENT :].reshape(n_latest, SEGMENT, blocks.shape[1]).sum(1)
-    return [*stats.segments, *scorer.model.embed(latest)]
+    return [*stats.segments, *backend.model.embed(latest)]
 
 
 def _size_of_smaller(in_first: np.ndarray) -> int:

@@ -12,21 +12,22 @@ from streamsv.features.framing import STEP_SECONDS
 
 FORMAT = 1
 _MAX_SIGNATURES = 8
+_MAX_RECORDINGS = 4096
 
 
 def seconds_of(pooled: np.ndarray) -> float:
-    """How much speech the encoder's pooled statistics hold."""
+    """Say how much speech the encoder's pooled statistics hold."""
     return float(pooled[0]) * STEP_SECONDS
 
 
-def total(statistics: Iterable[np.ndarray | None]) -> np.ndarray | None:
-    """Of those that there are."""
+def sum_present(statistics: Iterable[np.ndarray | None]) -> np.ndarray | None:
+    """Sum the arrays, skipping None. Returns None if there are no others."""
     present = [array for array in statistics if array is not None]
     return np.add.reduce(present) if present else None
 
 
 class _Stored(msgspec.Struct):
-    """Format 1, as MessagePack. An array is its shape and its little-endian float32 bytes."""
+    """Format 1, as MessagePack with these keys. An array is its shape and its little-endian float32 bytes."""
 
     extractor: str
     seen: bool
@@ -36,6 +37,7 @@ class _Stored(msgspec.Struct):
     embeddings: dict[str, tuple[list[int], bytes]] = {}
     digits: tuple[list[int], bytes] | None = None
     echo_left_out: bool | msgspec.UnsetType = msgspec.UNSET
+    recordings: tuple[bytes, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 def _packed(array: np.ndarray) -> tuple[list[int], bytes]:
@@ -48,6 +50,8 @@ def _unpacked(stored: tuple[list[int], bytes]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Voiceprint:
+    """A speaker's statistics. Two of one extractor can be added."""
+
     extractor: str
     """`Model.extractor` of the model that made it."""
     seen: bool
@@ -64,53 +68,79 @@ class Voiceprint:
     """The sum of `DigitAlignment.statistics`, if any digits were enrolled."""
     may_hold_echo: bool = False
     """Some of it was made by release 0.2.0 or earlier, which took the agent's faint echo for the caller's speech."""
+    recordings: tuple[bytes, ...] = ()
+    """A short digest of each of the latest files in it, so that none is added twice."""
 
     @property
     def speech_seconds(self) -> float:
         return seconds_of(self.pooled)
 
     def __add__(self, other: Self) -> Self:
-        signatures = np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:]
-        pooled, gmm_stats = self.pooled + other.pooled, self.gmm_stats + other.gmm_stats
-        embeddings = {**self.embeddings, **{id: e + self.embeddings.get(id, 0) for id, e in other.embeddings.items()}}
-        seen, digits = self.seen and other.seen, total([self.digits, other.digits])
-        may_hold_echo = self.may_hold_echo or other.may_hold_echo
-        return type(self)(self.extractor, seen, pooled, gmm_stats, signatures, embeddings, digits, may_hold_echo)
+        embeddings = dict(self.embeddings)
+        for network, embedding in other.embeddings.items():
+            embeddings[network] = embedding + self.embeddings.get(network, 0)
+        return type(self)(
+            extractor=self.extractor,
+            seen=self.seen and other.seen,
+            pooled=self.pooled + other.pooled,
+            gmm_stats=self.gmm_stats + other.gmm_stats,
+            signatures=np.vstack([self.signatures, other.signatures])[-_MAX_SIGNATURES:],
+            embeddings=embeddings,
+            digits=sum_present([self.digits, other.digits]),
+            may_hold_echo=self.may_hold_echo or other.may_hold_echo,
+            recordings=(self.recordings + other.recordings)[-_MAX_RECORDINGS:],
+        )
 
     def encode(self) -> bytes:
+        """Return the voiceprint in today's FORMAT."""
         self._check()
-        arrays = _packed(self.pooled), _packed(self.gmm_stats), _packed(self.signatures)
-        embeddings = {id: _packed(embedding) for id, embedding in self.embeddings.items()}
-        digits = None if self.digits is None else _packed(self.digits)
-        echo_left_out = msgspec.UNSET if self.may_hold_echo else True
-        return msgspec.msgpack.encode(_Stored(self.extractor, self.seen, *arrays, embeddings, digits, echo_left_out))
+        stored = _Stored(
+            extractor=self.extractor,
+            seen=self.seen,
+            pooled=_packed(self.pooled),
+            mixtures=_packed(self.gmm_stats),
+            signatures=_packed(self.signatures),
+            embeddings={network: _packed(embedding) for network, embedding in self.embeddings.items()},
+            digits=None if self.digits is None else _packed(self.digits),
+            echo_left_out=msgspec.UNSET if self.may_hold_echo else True,
+            recordings=self.recordings or msgspec.UNSET,
+        )
+        return msgspec.msgpack.encode(stored)
 
     @classmethod
     def decode(cls, version: int, data: bytes) -> Self:
+        """Read what `encode` gave in that format, or raise InputError."""
         if version != FORMAT:
             raise InputError(f"the voiceprint has format {version}; this streamsv reads {FORMAT}")
         try:
             stored = msgspec.msgpack.decode(data, type=_Stored)
-            arrays = _unpacked(stored.pooled), _unpacked(stored.mixtures), _unpacked(stored.signatures)
-            embeddings = {id: _unpacked(embedding) for id, embedding in stored.embeddings.items()}
-            digits = _unpacked(stored.digits) if stored.digits else None
-            may_hold_echo = stored.echo_left_out is not True
-            voiceprint = cls(stored.extractor, stored.seen, *arrays, embeddings, digits, may_hold_echo)
+            voiceprint = cls(
+                extractor=stored.extractor,
+                seen=stored.seen,
+                pooled=_unpacked(stored.pooled),
+                gmm_stats=_unpacked(stored.mixtures),
+                signatures=_unpacked(stored.signatures),
+                embeddings={network: _unpacked(embedding) for network, embedding in stored.embeddings.items()},
+                digits=_unpacked(stored.digits) if stored.digits else None,
+                may_hold_echo=stored.echo_left_out is not True,
+                recordings=stored.recordings or (),
+            )
         except (msgspec.DecodeError, ValueError) as error:
             raise InputError(f"the voiceprint is damaged: {error}") from error
         voiceprint._check()
         return voiceprint
 
     def to_bytes(self) -> bytes:
-        """A byte for the format, then `encode`. It is not encrypted."""
+        """Return a byte for the format, and then `encode`. It is not encrypted."""
         return bytes([FORMAT]) + self.encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Read what `to_bytes` gave, in this release or an earlier one."""
         return cls.decode(int.from_bytes(data[:1]), data[1:])
 
     def _check(self) -> None:
         arrays = [self.pooled, self.gmm_stats, self.signatures, *self.embeddings.values()]
         arrays += [] if self.digits is None else [self.digits]
-        if not (all(array.size and np.isfinite(array).all() for array in arrays) and self.speech_seconds > 0):
+        if not (all(array.size and np.isfinite(array).all() for array in arrays) and self.pooled.flat[0] > 0):
             raise InputError("the voiceprint is damaged: it is empty, or holds values that are not numbers")

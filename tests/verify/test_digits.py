@@ -36,7 +36,7 @@ def test_the_papers_enrolment_floors_variances_and_lets_the_world_stand_in_for_a
     system = replace(model.digits, floor=np.full(width, 0.4, np.float32))
 
     def heard(text):
-        return system.alignment(text, system.front_end.statics(digits("linda", text))).statistics
+        return system.align(text, system.front_end.statics(digits("linda", text))).statistics
 
     enrolled = heard("151") + heard("515")
     assert system.missing(enrolled) == "02346789"

@@ -8,8 +8,9 @@ from streamsv.engine.offline import listen
 from streamsv.errors import InputError
 from streamsv.handset.compensation import Approach
 from streamsv.verify.enrolment import voiceprint_of
+from streamsv.verify.policy import Policy
 from streamsv.verify.score_norm import Cohort, nearest_mean, unit
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.scorer import Scorer
 from tests.support.speech import crowd, speech
 
 
@@ -32,7 +33,7 @@ def test_a_sites_own_voices_bring_down_the_scores_of_a_population_that_all_sound
 
     def impostors(site):
         cohort, places = Cohort(general, dict(enumerate(site)), {}), np.full((99, 1), -1)
-        return cohort.scores(alike[101:], cohort.own_levels(alike[101:], places), places, alike[100]).mean()
+        return cohort.scores(alike[101:], cohort.enrolled_means(alike[101:], places), places, alike[100]).mean()
 
     assert impostors(alike[:0]) > 1
     assert impostors(alike[:4]) < impostors(alike[:0]) / 4
@@ -55,27 +56,33 @@ def test_a_second_id_of_one_voice_costs_it_nothing(model, engine, people, claime
     heard, llrs = listen(engine, [speech("linda")[:48_000].tobytes()]), []
     for voices in site, site | {"again": people["linda100"][1]}:
         scorer = Scorer(model, Policy(), voices)
-        claimed = scorer.claimed({"linda100": people["linda100"][0]})
-        llrs += [*scorer.llrs(scorer.scores(claimed, heard.pooled, heard.gmm_stats, heard.handset))]
+        claimed = scorer.prepare({"linda100": people["linda100"][0]})
+        llrs += [*scorer.llrs(claimed, heard)]
     assert claimed.aliases[0] == ["linda100", "again"]
     assert llrs[1] == pytest.approx(llrs[0], abs=0.5)
 
 
 def test_a_voice_that_is_on_many_ids_stays_in_the_cohort(model, people):
     scorer = Scorer(model, Policy(), dict.fromkeys("abcdef", people["john100"][0]))
-    assert scorer.claimed({"a": people["john100"][0]}).aliases[0] == ["a"]
+    assert scorer.prepare({"a": people["john100"][0]}).aliases[0] == ["a"]
 
 
 @pytest.mark.parametrize("approach", Approach)
 def test_a_lower_rate_never_lowers_the_threshold(model, approach):
-    thresholds = [Scorer(model, Policy(rate, approach), {}).threshold() for rate in np.geomspace(0.1, 0.0001, 15)]
+    thresholds = [
+        Scorer(model, Policy(rate, approach), {}).thresholds.accept() for rate in np.geomspace(0.1, 0.0001, 15)
+    ]
     assert thresholds == sorted(thresholds)
     assert 0 < thresholds[0] < thresholds[-1]
 
 
 def test_thresholds_are_cautious_until_a_site_has_voices_and_stricter_on_each_further_try(model, scorer, voiceprints):
-    assert Scorer(model, Policy(), voiceprints).threshold() < scorer.threshold() < scorer.threshold(1 / 4)
-    assert scorer.threshold(1 / 4**4) < scorer.threshold(1 / 4**5)
+    assert (
+        Scorer(model, Policy(), voiceprints).thresholds.accept()
+        < scorer.thresholds.accept()
+        < scorer.thresholds.accept(1 / 4)
+    )
+    assert scorer.thresholds.accept(1 / 4**4) < scorer.thresholds.accept(1 / 4**5)
 
 
 @pytest.mark.parametrize("rate", [0, 1, -0.01, float("nan")])

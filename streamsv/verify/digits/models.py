@@ -47,6 +47,12 @@ class Digits:
     nuisance: np.ndarray
     """Orthonormal rows: how `shift` differs most between calls of one voice. MAP adaptation leaves those ways out."""
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of `DigitAlignment.statistics`."""
+        n_gaussians, n_features = self._gaussians.means.shape
+        return n_gaussians, 1 + n_features + len(self.floor)
+
     @cached_property
     def _nuisance(self) -> np.ndarray:
         return self.nuisance.astype(np.float32)
@@ -75,7 +81,7 @@ class Digits:
             return self.world.moments(frames[spoken], states[spoken]).reshape(-1, 1 + 2 * width)
 
         frames += self._gaussians.recentre(moments(), statics.shape[1])  # so that CMS does not depend on the digits
-        return DigitAlignment(text, frames, search.shortfall, moments()[:, : 1 + width + len(self.floor)].copy())
+        return DigitAlignment(text, frames, search.shortfall, moments()[:, : self.shape[1]].copy())
 
     def shift(self, statistics: np.ndarray) -> np.ndarray:
         """How MAP adaptation moves all the means, in deviations, as one vector."""
