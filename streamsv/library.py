@@ -14,8 +14,9 @@ from streamsv.verify.digits.text import digits_of
 from streamsv.verify.enrolment import EnrolledVoice
 from streamsv.verify.model import Model, shipped_models
 from streamsv.verify.outcomes import Verdict
+from streamsv.verify.policy import Policy
 from streamsv.verify.score_norm import SITE_VOICES
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.scorer import Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 Sound = np.ndarray | str | PathLike[str]

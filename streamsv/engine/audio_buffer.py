@@ -1,9 +1,7 @@
-"""A call's audio on its way to blocks of speech, and to any recital of digits."""
+"""A call's audio on its way from bytes to blocks of speech, and to any decoder of digits."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,36 +11,43 @@ from streamsv.audio.stream import Decoder, Format
 from streamsv.engine.extractor import OnlineExtractor
 from streamsv.features.framing import BLOCK, STEP, Framer
 from streamsv.verify.digits.decoder import DigitDecoder
-from streamsv.verify.digits.models import DigitAlignment
 
 PCM = Format()
-_SHORTEST_BLOCK = 5  # steps; fewer, left over at the end, are too few for the gate to judge
-_PIECE = 2 * BLOCK * STEP  # bytes that a recital takes at a time
+"""16-bit samples at 8 kHz."""
+
+_SHORTEST_BLOCK = 5  # Fewer steps than this, left over at the end, are too few for the neural VAD to judge.
+_PIECE = 2 * BLOCK * STEP  # Bytes that a decoder of digits takes at a time.
 
 
-@dataclass(frozen=True, eq=False)
-class _Reciting:
-    owner: Any
-    recital: DigitDecoder
-    ear: OnlineExtractor
-    n_heard: int
-    then: Callable[[DigitAlignment | None], None]
+class ExpectedDigits(NamedTuple):
+    """A request's decoder of digits, and the extractor that tells it when the caller has begun to speak."""
+
+    request: int
+    decoder: DigitDecoder
+    extractor: OnlineExtractor
+    n_blocks_before: int
 
 
-class Feed:
-    """During a recital, audio moves in fixed pieces, so that it ends at the same sample however the bytes came."""
+class AudioBuffer:
+    """Decodes a call's audio, takes out the agent's echo, and cuts it into steps.
+
+    While digits are expected, audio moves in fixed pieces, so that they end at the same sample however the bytes came.
+    """
 
     def __init__(self) -> None:
-        self._decoder, self._framer = Decoder(PCM), Framer()
+        self._decoder = Decoder(PCM)
         self._agent_decoder = Decoder(PCM)
         self._echo: EchoSuppressor | None = None
-        self._waiting = bytearray()
+        self._framer = Framer()
+        self._unframed = bytearray()
         self._steps: list[bytes] = []
-        self._reciting: list[_Reciting] = []
-        self._over: deque[_Reciting] = deque()
-        self.closed = False
+        self._expected: list[ExpectedDigits] = []
+        self.finished_digits: deque[ExpectedDigits] = deque()
+        """Digits that are over. Take each once `next_block` has given the speech before its end."""
+        self.is_closed = False
 
     def add(self, data: bytes, format: Format) -> None:
+        """Take the next bytes of the caller's side."""
         if format is not self._decoder.format and format != self._decoder.format:
             self._take(self._decoder.decode(b"", last=True))
             self._decoder = Decoder(format)
@@ -55,50 +60,50 @@ class Feed:
         self._echo = self._echo or EchoSuppressor()
         self._echo.add_agent(self._agent_decoder.decode(data))
 
+    def close(self) -> None:
+        """Take note that no more audio will come."""
+        self._take(self._decoder.decode(b"", last=True), last=True)
+        self.is_closed = True
+
     def bytes_short(self, format: Format) -> int:
-        """So many more of this format must come before there can be another block, or anything else can happen."""
-        if self._reciting or format.rate != RATE or format != self._decoder.format:
+        """Say how many more bytes of this format must come before there can be another block."""
+        if self._expected or format.rate != RATE or format != self._decoder.format:
             return 0
         n_held = self._framer.most_held + (self._echo.n_held if self._echo else 0)
         return format.width * (STEP * (BLOCK - len(self._steps)) - n_held) - 1  # Half a sample may be held.
 
-    def close(self) -> None:
-        self._take(self._decoder.decode(b"", last=True), last=True)
-        self.closed = True
-
-    def recite(
-        self, owner: Any, recital: DigitDecoder, ear: OnlineExtractor, then: Callable[[DigitAlignment | None], None]
-    ) -> None:
-        """Speech that has yet to fill a block is dropped, so that none from before counts toward the recital."""
+    def expect_digits(self, request: int, text: str, extractor: OnlineExtractor) -> None:
+        """Decode digits from now on. Speech that has yet to fill a block is dropped, so that none of it counts."""
         self._steps.clear()
-        self._reciting.append(_Reciting(owner, recital, ear, ear.n_heard, then))
+        decoder = DigitDecoder(extractor.model.require_digits(), text)
+        self._expected.append(ExpectedDigits(request, decoder, extractor, extractor.n_heard))
 
-    def stop_reciting(self, owner: Any) -> None:
-        """End the owner's recital, if it has one, on what was said so far."""
-        self._end([reciting for reciting in self._reciting if reciting.owner is owner])
+    def stop_digits(self, request: int) -> None:
+        """End any digits that a request expects, on what was said so far."""
+        self._finish([expected for expected in self._expected if expected.request == request])
 
-    def block(self) -> list[bytes]:
-        """Return the records of the next block's steps, if there is one."""
-        last = self._over or (self.closed and not self._waiting)
-        if len(self._steps) < (_SHORTEST_BLOCK if last else BLOCK):
+    def next_block(self) -> list[bytes]:
+        """Return the records of the next block's steps, or none if there are too few."""
+        may_be_short = self.finished_digits or (self.is_closed and not self._unframed)
+        if len(self._steps) < (_SHORTEST_BLOCK if may_be_short else BLOCK):
             return []
-        block, self._steps = self._steps[:BLOCK], self._steps[BLOCK:]
+        block = self._steps[:BLOCK]
+        del self._steps[:BLOCK]
         return block
 
     def advance(self) -> bool:
-        """Once `block` gives no more: do the next thing for the recitals, if there is any."""
-        if self._over:
-            over = self._over.popleft()
-            over.then(over.recital.alignment())
-        elif self._waiting and (len(self._waiting) >= _PIECE or self.closed or not self._reciting):
-            size = _PIECE if self._reciting else len(self._waiting)
-            piece = bytes(self._waiting[:size])
-            del self._waiting[:size]
+        """Move the next piece of audio through the decoders of digits. Returns False if there is nothing to do."""
+        if self._unframed and (len(self._unframed) >= _PIECE or self.is_closed or not self._expected):
+            size = _PIECE if self._expected else len(self._unframed)
+            piece = bytes(self._unframed[:size])
+            del self._unframed[:size]
             self._steps += self._framer.steps(piece)
             samples = np.frombuffer(piece, np.int16)
-            self._end([r for r in self._reciting if r.recital.hear(samples, r.ear.n_heard > r.n_heard)])
-        elif self.closed and self._reciting:
-            self._end(self._reciting)
+            for expected in self._expected:
+                if expected.decoder.hear(samples, has_spoken=expected.extractor.n_heard > expected.n_blocks_before):
+                    self._finish([expected])
+        elif self.is_closed and self._expected:
+            self._finish(self._expected)
         else:
             return False
         return True
@@ -106,11 +111,11 @@ class Feed:
     def _take(self, pcm: bytes, last: bool = False) -> None:
         if self._echo:
             pcm = self._echo.clean(pcm, last)
-        if self._reciting:
-            self._waiting += pcm
+        if self._expected:
+            self._unframed += pcm
         else:
             self._steps += self._framer.steps(pcm)
 
-    def _end(self, over: list[_Reciting]) -> None:
-        self._over += over
-        self._reciting = [reciting for reciting in self._reciting if reciting not in over]
+    def _finish(self, over: list[ExpectedDigits]) -> None:
+        self.finished_digits += over
+        self._expected = [expected for expected in self._expected if expected not in over]

@@ -1,156 +1,164 @@
 """Recordings played through the engine as calls, so that a file is judged exactly as the live call would be."""
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Self
 
-import numpy as np
-
-from streamsv.audio.echo import EchoSuppressor
 from streamsv.audio.samples import Audio
-from streamsv.engine.call import Call
 from streamsv.engine.engine import Engine
-from streamsv.engine.extractor import OnlineExtractor
-from streamsv.engine.messages import Decided, Ended, Event, OpinionWanted
+from streamsv.engine.messages import (
+    Command,
+    Decided,
+    EmbeddingReady,
+    EmbeddingWanted,
+    Ended,
+    Event,
+    ExpectDigits,
+    HangUp,
+    StartClaim,
+    WatchlistHit,
+)
 from streamsv.errors import InputError
-from streamsv.features.framing import BLOCK, STEP, Framer, stack
-from streamsv.features.level import foreground
-from streamsv.features.normalising import normalise_gain
-from streamsv.features.spectrum import analyse
-from streamsv.verify.digits.decoder import DigitDecoder
-from streamsv.verify.enrolment import EnrolledVoice, Enrolment, add_to, enrol, voiceprint_of
+from streamsv.verify.enrolment import EnrolledVoice, Enrolment, add_to, enrol
 from streamsv.verify.model import Model
 from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scorer import Policy, Scorer
-from streamsv.verify.statistics import CallStatistics, speech_of
-from streamsv.verify.watchlist import Watchlist, WatchlistMatch, coarse, nearest
+from streamsv.verify.scorer import Scorer
+from streamsv.verify.statistics import CallStatistics, samples_of
+from streamsv.verify.watchlist import Watchlist, WatchlistMatch
 
-
-def settle(engine: Engine) -> list[Event]:
-    """Tick until nothing waits, giving any second opinion on the spot."""
-    events: list[Event] = []
-    again = True
-    while again:
-        again = False
-        for _, event in engine.tick():
-            if isinstance(event, OpinionWanted):
-                event.reply(event.work())
-                again = True
-            else:
-                events.append(event)
-    return events
+Recordings = Iterable[tuple[Audio, str | None]]
+"""Recordings of one speaker, each with any digits that it starts with."""
 
 
 class OfflineCall:
-    """An engine's only call, heard as it is fed. Its audio is 16-bit samples at 8 kHz."""
+    """A call that is heard as it is fed, with any second opinion given on the spot. A fault in it is raised.
 
-    def __init__(self, engine: Engine, call: Call) -> None:
-        self._engine, self._call = engine, call
+    Its audio is 16-bit samples at 8 kHz. Each method returns the events that it led to.
+    """
+
+    def __init__(self, engine: Engine, thorough: bool = False) -> None:
+        self._engine = engine
+        self._call = engine.open(thorough)
+        self.watchlist_match: WatchlistMatch | None = None
 
     @classmethod
     def claiming(
-        cls, known: EnrolledVoice, speaker: str, text: str | None, watchlists: Sequence[Watchlist] = ()
+        cls, stored: EnrolledVoice, speaker: str, text: str | None, watchlists: Sequence[Watchlist] = ()
     ) -> Self:
-        scorer = known.scorer
+        """Start a call that is claimed from its start."""
+        scorer = stored.scorer
         if text:
             scorer.model.require_digits()
-        engine = Engine(scorer.model, scorer.policy, watchlists)
-        call = engine.open()
-        call.claim([None], scorer, scorer.claimed({speaker: known.voiceprint}), text=text)
-        return cls(engine, call)
+        call = cls(Engine(scorer.model, scorer.policy, watchlists))
+        call.queue(StartClaim(0, scorer, scorer.prepare({speaker: stored.voiceprint}), text=text))
+        return call
 
     @property
-    def hit(self) -> WatchlistMatch | None:
-        return self._call.hit
+    def stats(self) -> CallStatistics:
+        return self._call.stats
+
+    def queue(self, command: Command) -> None:
+        """Queue a command. Its events come with those of the next `feed` or `finish`."""
+        self._call.send(command)
 
     def feed(self, piece: bytes) -> list[Event]:
+        """Hear some audio."""
         self._call.feed(piece)
-        return self._events()
+        return self._run()
 
-    def finish(self, audio: Iterable[bytes]) -> list[Event]:
-        """Feed the rest, and hang up."""
+    def finish(self, audio: Iterable[bytes] = ()) -> list[Event]:
+        """Hear the rest, and hang up."""
         events = [event for piece in audio for event in self.feed(piece)]
-        self._call.hang_up()
-        return events + self._events()
+        self._call.send(HangUp())
+        return events + self._run()
 
-    def _events(self) -> list[Event]:
-        events = settle(self._engine)
-        if events and isinstance(end := events[-1], Ended) and end.fault:
-            raise end.fault
+    def _run(self) -> list[Event]:
+        events = self._engine.run(self._call)
+        while events and isinstance(wanted := events[-1], EmbeddingWanted):
+            self._call.send(EmbeddingReady(wanted.model.large_network.embed(wanted.samples)))
+            events[-1:] = self._engine.run(self._call)
+        for event in events:
+            if isinstance(event, WatchlistHit):
+                self.watchlist_match = event.match
+            elif isinstance(event, Ended) and event.fault:
+                raise event.fault
         return events
 
 
-def play(engine: Engine, call: Call, audio: Iterable[bytes]) -> list[Event]:
-    return OfflineCall(engine, call).finish(audio)
-
-
 def verdicts_of(events: Iterable[Event]) -> list[Verdict]:
+    """Pick the verdicts out of some events."""
     return [event.verdict for event in events if isinstance(event, Decided)]
+
+
+def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> CallStatistics:
+    """Return the statistics of all of a recording, which starts with the digits of any `text`."""
+    return _hear_whole(engine, audio, text).stats
+
+
+def _hear_whole(engine: Engine, audio: Iterable[bytes], text: str | None) -> OfflineCall:
+    call = OfflineCall(engine, thorough=True)
+    if text:
+        call.queue(ExpectDigits(0, text))
+    call.finish(audio)
+    add_large_embedding(engine.model, call.stats)
+    return call
+
+
+def add_large_embedding(model: Model, stats: CallStatistics) -> None:
+    """Give the statistics the large network's embedding of their first 20 s, if the model has such a network."""
+    if stats.first and not stats.embeddings:
+        stats.embeddings[model.large_id] = model.large_network.embed(samples_of(stats.first))
 
 
 def enrolment_of(
     scorer: Scorer,
     speaker: str,
-    said: Iterable[tuple[Audio, str | None]],
-    known: EnrolledVoice | None,
+    recordings: Recordings,
+    stored: EnrolledVoice | None,
     watchlists: Sequence[Watchlist] = (),
     skip: Callable[[InputError], None] | None = None,
 ) -> Enrolment:
-    """From recordings, each with any digits that it starts with. `skip` takes the error of one that is unreadable."""
-    ours, judged = [], []
-    for audio, text in said:
+    """Make a voiceprint from recordings, or add them to a stored one. No recording counts twice.
+
+    `skip` takes the error of one that cannot be read.
+    """
+    engine = Engine(scorer.model, scorer.policy, watchlists)
+    earlier = stored.scorer if stored and stored.scorer.model is not scorer.model else None
+    enrolled = stored.voiceprint if stored and scorer.model.can_read(stored.voiceprint) else None
+    heard: dict[bytes, CallStatistics] = {}
+    heard_for_stored = []
+    has_repeats = False
+    for audio, text in recordings:
+        digest = hashlib.blake2b((text or "").encode(), digest_size=8)
         try:
-            heard, hit = _listen(Engine(scorer.model, scorer.policy, watchlists), audio.pieces(), text)
-            if hit:
-                return Enrolment(Verdict(Decision.REJECT, Reason.WATCHLIST, hit.detail))
-            other = known.scorer if known and known.scorer.model is not scorer.model else None
-            judged.append(listen(Engine(other.model, other.policy), audio.pieces()) if other else heard)
-            ours.append(heard)
+            call = _hear_whole(engine, _digested(audio.pieces(), digest), text)
+            for_stored = listen(Engine(earlier.model, earlier.policy), audio.pieces()) if earlier else call.stats
         except InputError as error:
             if not skip:
                 raise
             skip(error)
-    if not ours:
+            continue
+        if call.watchlist_match:
+            return Enrolment(Verdict(Decision.REJECT, Reason.WATCHLIST, call.watchlist_match.detail))
+        if digest.digest() in heard or (enrolled and digest.digest() in enrolled.recordings):
+            has_repeats = True
+        else:
+            heard[digest.digest()] = call.stats
+            heard_for_stored.append(for_stored)
+
+    if not heard and has_repeats:
+        return Enrolment(Verdict(Decision.ENROLLED, detail="the voiceprint holds this speech already"), enrolled)
+    if not heard:
         return Enrolment(Verdict(Decision.NOT_ENOUGH_SPEECH, detail="no recording could be used"))
-    enrolment = enrol(scorer, speaker, ours)
-    return add_to(known, speaker, enrolment, judged) if known else enrolment
+    enrolment = enrol(scorer, speaker, list(heard.values()))
+    if enrolment.voiceprint:
+        enrolment = replace(enrolment, voiceprint=replace(enrolment.voiceprint, recordings=tuple(heard)))
+    return add_to(stored, speaker, enrolment, heard_for_stored) if stored else enrolment
 
 
-def listen(engine: Engine, audio: Iterable[bytes], text: str | None = None) -> CallStatistics:
-    """The evidence in all of a recording, which starts with the digits of any `text`."""
-    return _listen(engine, audio, text)[0]
-
-
-def _listen(engine: Engine, audio: Iterable[bytes], text: str | None) -> tuple[CallStatistics, WatchlistMatch | None]:
-    call = engine.open(thorough=True)
-    if text:
-        call.recite(text)
-    play(engine, call, audio)
-    return with_embedding(engine.model, call.stats), call.hit
-
-
-def with_embedding(model: Model, stats: CallStatistics) -> CallStatistics:
-    """Add the large network's view of the first 20 s, if the model has one."""
-    if stats.first and not stats.embeddings:
-        stats.embeddings[model.large_id] = model.large_network.embed(speech_of(stats.first))
-    return stats
-
-
-def warm_up(model: Model) -> None:
-    """Load every kernel, compiling it the first time, so that no live call waits for that."""
-    noise = np.random.default_rng(0).bytes(4 * BLOCK * STEP)
-    echo = EchoSuppressor()
-    echo.add_agent(noise)
-    steps = stack(Framer().steps(echo.clean(noise))[:BLOCK])
-    ear = OnlineExtractor(model, Policy())
-    ear.gate.passes(level := normalise_gain(rows := analyse(steps.spans)))
-    foreground(steps.spans)
-    ear.take(steps, rows, level, attentive=True)
-    ear.conclude()
-    nearest(coarse(model.cohort), coarse(model.cohort[0]))
-    if model.digits:
-        recital = DigitDecoder(model.digits, "0")
-        recital.hear(steps.samples, spoken=True)
-        ear.stats.alignments.append(recital.alignment())
-    if voiceprint := voiceprint_of(model, [with_embedding(model, ear.stats)]):
-        scorer = Scorer(model, Policy(), dict.fromkeys("ab", voiceprint))
-        scorer.network_llrs(scorer.claimed({"": voiceprint}), voiceprint.pooled)
+def _digested(pieces: Iterable[bytes], digest: hashlib.blake2b) -> Iterator[bytes]:
+    """Pass the pieces on, and add them to the digest."""
+    for piece in pieces:
+        digest.update(piece)
+        yield piece

@@ -3,12 +3,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamsv.engine.enrolling import MAX_PROMPTS, Enrolling
-from streamsv.engine.messages import Decided, EnrolmentHeard, Prompted
-from streamsv.engine.offline import listen, play, settle
+from streamsv.engine.messages import Decided, EnrolmentMade, Prompted, StartClaim, StartEnrolment
+from streamsv.engine.offline import OfflineCall, listen
+from streamsv.engine.tasks.enrolment import MAX_PROMPTS
 from streamsv.verify.digits.text import PROMPT_DIGITS
 from streamsv.verify.enrolment import EnrolledVoice, enrol
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from tests.support.speech import as_pcm, digits, speech, verdicts
 
 TEXT = "47190263"
@@ -32,10 +33,10 @@ def outcome(engine, scorer, voiceprints):
 @pytest.fixture
 def challenged(engine, scorer, voiceprints):
     def start(*earlier):
-        call = engine.open()
+        call = OfflineCall(engine)
         for piece in earlier:
             call.feed(piece.tobytes())
-        call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}), text=TEXT, prompt=True)
+        call.queue(StartClaim(0, scorer, scorer.prepare({"linda": voiceprints["linda"]}), text=TEXT, prompt=True))
         return call
 
     return start
@@ -108,14 +109,25 @@ def test_a_customer_with_no_digits_is_told_apart(outcome):
 )
 def test_it_ends_by_itself_while_the_call_goes_on(engine, challenged, pieces, decision):
     call = challenged()
-    call.feed(np.concatenate(pieces).tobytes())
-    events = settle(engine)
-    assert (events[0], decided(events)) == (Prompted(None, TEXT), [decision])
+    events = call.feed(np.concatenate(pieces).tobytes())
+    assert (events[0], decided(events)) == (Prompted(0, TEXT), [decision])
+
+
+@pytest.mark.parametrize("wait", [3.5, 5, 9])
+def test_the_digits_are_waited_for_after_a_word_and_a_long_pause(engine, challenged, wait):
+    call, word = challenged(), speech("linda")[4000:9000]
+    assert decided(call.feed(np.concatenate([word, pause(wait)]).tobytes())) == []
+    assert decided(call.feed(digits("linda", TEXT).tobytes())) == ["accept"]
+
+
+def test_a_word_and_then_nothing_is_no_wrong_digits(engine, challenged):
+    said = np.concatenate([speech("linda")[4000:9000], pause(25)])
+    assert decided(challenged().feed(said.tobytes())) == ["not_enough_speech"]
 
 
 def test_only_speech_after_the_prompt_counts(engine, challenged):
-    assert decided(play(engine, challenged(digits("linda", TEXT)), [pause(2).tobytes()])) == ["not_enough_speech"]
-    assert decided(play(engine, challenged(speech("linda")), [digits("john", TEXT).tobytes()])) == ["reject"]
+    assert decided(challenged(digits("linda", TEXT)).finish([pause(2).tobytes()])) == ["not_enough_speech"]
+    assert decided(challenged(speech("linda")).finish([digits("john", TEXT).tobytes()])) == ["reject"]
 
 
 def test_the_watch_follows_a_passed_challenge(outcome):
@@ -128,35 +140,28 @@ def test_the_watch_follows_a_passed_challenge(outcome):
 def test_chunking_changes_nothing(engine, challenged, size):
     audio = np.concatenate([digits("linda", TEXT), speech("john")]).tobytes()
     pieces = [audio[at : at + size] for at in range(0, len(audio), size)]
-    assert play(engine, challenged(), pieces) == play(engine, challenged(), [audio])
+    assert challenged().finish(pieces) == challenged().finish([audio])
 
 
-def prompted_enrolment(engine, scorer, known, read):
-    """`read` gives the speech for a prompt. Returns the enrolment and the digits wanted."""
-    call, wanted = engine.open(), []
-
-    def draw(missing):
-        wanted.append(missing)
-        return (missing + "13579024")[:PROMPT_DIGITS]
-
-    call.enrol(Enrolling(None, "linda", scorer, known, draw=draw))
-    while events := settle(engine):
-        for event in events:
-            if isinstance(event, EnrolmentHeard):
-                return event.enrolment, wanted
-            if isinstance(event, Prompted):
-                call.feed(read(event.digits).tobytes())
-    raise AssertionError("the enrolment neither ended nor prompted")
+def prompted_enrolment(engine, scorer, stored, read):
+    """`read` gives the speech for a prompt. Returns the event that ends the enrolment, and the prompts."""
+    call, prompts = OfflineCall(engine), []
+    call.queue(StartEnrolment(0, "linda", scorer, stored, prompt_seed=1))
+    events = call.feed(b"")
+    while not isinstance(last := events[-1], EnrolmentMade | Decided):
+        prompts += [event.digits for event in events if isinstance(event, Prompted)]
+        events = call.feed(read(prompts[-1]).tobytes())
+    return last, prompts
 
 
-def test_digits_can_be_enrolled_over_several_calls(model, engine, scorer):
-    call, audio = engine.open(), [digits("linda", "01234567", "enrol").tobytes(), speech("linda").tobytes()]
-    call.enrol(Enrolling(None, "linda", scorer, None, text="01234567"))
-    (first,) = [e for e in play(engine, call, audio) if isinstance(e, EnrolmentHeard)]
-    known = EnrolledVoice(Scorer(model, Policy(0.03), {}), first.enrolment.voiceprint)
-    second, wanted = prompted_enrolment(engine, scorer, known, lambda text: digits("linda", text, "enrol"))
-    assert wanted[:2] == ["89", ""]
-    assert model.digits.missing(second.voiceprint.digits) == ""
+def test_digits_can_be_enrolled_over_several_calls(model, engine, scorer, voiceprints):
+    call, audio = OfflineCall(engine), [digits("linda", "01234567", "enrol").tobytes(), speech("linda").tobytes()]
+    call.queue(StartEnrolment(0, "linda", scorer, None, text="01234567"))
+    (first,) = [e for e in call.finish(audio) if isinstance(e, EnrolmentMade)]
+    known = EnrolledVoice(Scorer(model, Policy(0.03), voiceprints), first.enrolment.voiceprint)
+    second, prompts = prompted_enrolment(engine, scorer, known, lambda text: digits("linda", text, "enrol"))
+    assert sorted(prompts[0][:2]) == ["8", "9"]
+    assert model.digits.missing(second.enrolment.voiceprint.digits) == ""
 
 
 def test_different_digits_are_not_taken_for_different_voices(engine, scorer):
@@ -169,5 +174,5 @@ def test_different_digits_are_not_taken_for_different_voices(engine, scorer):
 
 
 def test_misread_prompts_enrol_nothing_and_do_not_go_on_for_ever(engine, scorer):
-    enrolment, wanted = prompted_enrolment(engine, scorer, None, lambda _: np.r_[digits("linda", "98989898"), pause(3)])
-    assert (enrolment.voiceprint, enrolment.verdict.reason, len(wanted)) == (None, "wrong_digits", MAX_PROMPTS)
+    ending, prompts = prompted_enrolment(engine, scorer, None, lambda _: np.r_[digits("linda", "98989898"), pause(3)])
+    assert (ending.verdict.decision, ending.verdict.reason, len(prompts)) == ("error", "wrong_digits", MAX_PROMPTS)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.messages import Decided, EnrolmentHeard, HandsetDecided
-from streamsv.engine.offline import listen, play, settle
+from streamsv.engine.messages import Decided, EnrolmentMade, HandsetDecided, StartClaim, StartEnrolment
+from streamsv.engine.offline import OfflineCall, listen
 from streamsv.handset.compensation import Approach
 from streamsv.verify.enrolment import voiceprint_of
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from tests.support.speech import HANDSETS, VOICES, as_pcm, decisions, speech, through, verdicts
 
 TIME = np.arange(20 * 8000) / 8000
@@ -56,12 +56,12 @@ def test_each_of_the_papers_systems_prefers_the_true_speaker(model, approach):
     prints = {voice: voiceprint_of(model, [listen(engine, [speech(voice, "enrol").tobytes()])]) for voice in VOICES}
     for index, voice in enumerate(VOICES):
         heard = listen(engine, [speech(voice).tobytes()])
-        assert scorer.scores(scorer.claimed(prints), heard.pooled, heard.gmm_stats, heard.handset).gmm.argmax() == index
+        assert scorer.scores(scorer.prepare(prints), heard).gmm.argmax() == index
 
 
 @pytest.mark.parametrize("voice", VOICES)
 def test_the_handset_is_reported_once_by_3_s_with_no_claim(engine, voice):
-    (handset,) = [e for e in play(engine, engine.open(), [speech(voice).tobytes()]) if isinstance(e, HandsetDecided)]
+    (handset,) = [e for e in OfflineCall(engine).finish([speech(voice).tobytes()]) if isinstance(e, HandsetDecided)]
     assert handset.speech_seconds <= 3
     assert (handset.handset == "unknown") == (handset.compensation == "cms")
 
@@ -111,34 +111,34 @@ def test_a_pause_music_or_another_handset_revokes_nothing(engine, scorer, voicep
 
 
 def test_a_late_claim_is_answered_at_once(engine, scorer, voiceprints):
-    call = engine.open()
+    call = OfflineCall(engine)
     call.feed(speech("linda").tobytes())
-    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
-    assert outcomes(settle(engine)) == ["accept"]
+    call.queue(StartClaim(0, scorer, scorer.prepare({"linda": voiceprints["linda"]})))
+    assert outcomes(call.feed(b"")) == ["accept"]
 
 
 @pytest.mark.parametrize("seconds", [3, 6, 12])
 def test_a_late_claim_must_match_the_latest_speech(engine, scorer, voiceprints, seconds):
-    call = engine.open()
+    call = OfflineCall(engine)
     call.feed(speech("linda").tobytes() + speech("john")[: seconds * 8000].tobytes())
-    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
-    assert outcomes(play(engine, call, [speech("john", "enrol").tobytes()])) in (["reject"], ["inconclusive"])
+    call.queue(StartClaim(0, scorer, scorer.prepare({"linda": voiceprints["linda"]})))
+    assert outcomes(call.finish([speech("john", "enrol").tobytes()])) in (["reject"], ["inconclusive"])
 
 
 @pytest.mark.parametrize("seconds", [3, 3.5, 4, 4.5])
 def test_a_claim_soon_after_a_handover_fails_though_blocks_are_being_skipped(engine, scorer, voiceprints, seconds):
-    call, stranger = engine.open(), speech("john", "enrol")
+    call, stranger = OfflineCall(engine), speech("john", "enrol")
     call.feed(np.resize(speech("linda"), 40 * 8000).tobytes() + stranger[: int(seconds * 8000)].tobytes())
-    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
-    assert outcomes(play(engine, call, [speech("john").tobytes()])) in (["reject"], ["inconclusive"])
+    call.queue(StartClaim(0, scorer, scorer.prepare({"linda": voiceprints["linda"]})))
+    assert outcomes(call.finish([speech("john").tobytes()])) in (["reject"], ["inconclusive"])
 
 
 @pytest.mark.parametrize("seconds", [0, 1, 2])
 def test_a_customer_claimed_as_the_telephone_is_handed_to_them_is_accepted(engine, scorer, voiceprints, seconds):
-    call, own = engine.open(), speech("linda")
+    call, own = OfflineCall(engine), speech("linda")
     call.feed(speech("john").tobytes() + own[: seconds * 8000].tobytes())
-    call.claim([None], scorer, scorer.claimed({"linda": voiceprints["linda"]}))
-    assert outcomes(play(engine, call, [own[seconds * 8000 :].tobytes()])) == ["accept"]
+    call.queue(StartClaim(0, scorer, scorer.prepare({"linda": voiceprints["linda"]})))
+    assert outcomes(call.finish([own[seconds * 8000 :].tobytes()])) == ["accept"]
 
 
 def test_a_takeover_just_before_the_hang_up_is_revoked(engine, scorer, voiceprints):
@@ -152,13 +152,13 @@ def test_what_lies_between_the_two_promises_is_inconclusive(model, voiceprints):
         policy = Policy(false_reject_rate=rate)
         scorer = Scorer(model, policy, {})
         (verdict,) = verdicts(Engine(model, policy), scorer, voiceprints["linda"], speech("cori"))
-        assert (verdict.score < scorer.reject_threshold) == (verdict.decision == "reject")
+        assert (verdict.score < scorer.thresholds.reject) == (verdict.decision == "reject")
         found.append(verdict.decision)
     assert found == ["reject", "inconclusive"]
 
 
 def test_a_live_enrolment_is_the_voiceprint_of_its_recording(model, engine, scorer):
-    call, audio = engine.open(), [speech("john").tobytes()]
-    call.enrol(Enrolling(None, "john", scorer, None))
-    (heard,) = [event for event in play(engine, call, audio) if isinstance(event, EnrolmentHeard)]
+    call, audio = OfflineCall(engine), [speech("john").tobytes()]
+    call.queue(StartEnrolment(0, "john", scorer, None))
+    (heard,) = [event for event in call.finish(audio) if isinstance(event, EnrolmentMade)]
     assert heard.enrolment.voiceprint.encode() == voiceprint_of(model, [listen(engine, audio)]).encode()

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from streamsv.audio.stream import Format
 from streamsv.engine.engine import Engine
-from streamsv.engine.messages import Decided, Ended, HandsetDecided
-from streamsv.engine.offline import play
-from streamsv.verify.scorer import Policy
+from streamsv.engine.messages import Cancel, Decided, Ended, HandsetDecided, HangUp, StartClaim
+from streamsv.verify.policy import Policy
 from tests.support.speech import VOICES, speech
 
 PCM = np.concatenate([speech("linda"), speech("linda")[:80_000], speech("john")[:100_000]])
@@ -22,7 +21,7 @@ AUDIO = {Format(): PCM.tobytes(), Format("s16be", 16_000): PCM.repeat(2).astype(
 def claimed_call(scorer, voiceprints):
     def open_call(engine):
         call = engine.open()
-        call.claim(VOICES, scorer, scorer.claimed(voiceprints), progress=True)
+        call.send(StartClaim(0, scorer, scorer.prepare(voiceprints), progress=True))
         return call
 
     return open_call
@@ -34,7 +33,8 @@ def alone(model, claimed_call):
     def events(format):
         call = claimed_call(engine := Engine(model, Policy()))
         call.feed(AUDIO[format], format)
-        found = play(engine, call, [])
+        call.send(HangUp())
+        found = engine.run(call)
         assert {"accept", "revoked"} <= {event.verdict.decision for event in found if isinstance(event, Decided)}
         assert any(isinstance(event, HandsetDecided) for event in found)
         return found
@@ -57,9 +57,9 @@ def test_neither_chunks_nor_ticks_nor_other_calls_change_an_event(
         if rng.random() < largest / 5000:
             for n, other in enumerate(calls):
                 other.feed(speech(VOICES[n % 3])[rng.integers(80_000) :][: rng.integers(5000)].tobytes())
-            events += [event for call, event in engine.tick() if call is ours]
-    ours.hang_up()
-    assert events + [event for call, event in engine.tick() if call is ours] == alone(format)
+            events += dict(engine.tick()).get(ours, [])
+    ours.send(HangUp())
+    assert events + dict(engine.tick()).get(ours, []) == alone(format)
 
 
 @pytest.mark.parametrize("size", [320, 333])
@@ -67,20 +67,28 @@ def test_gathering_audio_holds_no_event_back(model, claimed_call, size):
     def timeline(format_of):
         call, audio = claimed_call(engine := Engine(model, Policy())), AUDIO[Format()][:200_000]
         fed = (call.feed(audio[at : at + size], format_of()) for at in range(0, len(audio), size))
-        return [[event for _, event in engine.tick()] for _ in fed]
+        return [dict(engine.tick()).get(call, []) for _ in fed]
 
     same = Format()
     assert timeline(lambda: same) == timeline(Format)  # audio in a new Format object is passed on at once
 
 
-def test_a_fault_ends_its_own_call_with_an_error_and_no_other(engine, claimed_call, alone):
+def test_a_fault_ends_its_own_call_and_no_other(engine, claimed_call, alone):
     broken, sound = claimed_call(engine), claimed_call(engine)
     broken.stats.pooled = np.zeros(1)
     broken.feed(AUDIO[Format()])
     sound.feed(AUDIO[Format()])
-    sound.hang_up()
-    events = engine.tick()
-    assert [event for call, event in events if call is sound] == alone(Format())
-    *errors, end = [event for call, event in events if call is broken and isinstance(event, Decided | Ended)]
-    assert [error.verdict.decision for error in errors] == ["error"] * 3
-    assert isinstance(end.fault, ValueError)
+    sound.send(HangUp())
+    events = dict(engine.tick())
+    assert events[sound] == alone(Format())
+    assert not any(isinstance(event, Decided) for event in events[broken])
+    assert isinstance(events[broken][-1].fault, ValueError)
+
+
+def test_a_cancelled_request_has_no_more_events(engine, claimed_call):
+    call = claimed_call(engine)
+    engine.run(call)
+    call.send(Cancel(0))
+    call.feed(AUDIO[Format()])
+    call.send(HangUp())
+    assert [type(event) for event in engine.run(call)] == [HandsetDecided, Ended]

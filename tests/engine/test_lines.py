@@ -13,7 +13,7 @@ from streamsv.engine.offline import OfflineCall, listen
 from streamsv.training.faults import distortion, interference, spectral
 from streamsv.training.signals import at_level
 from streamsv.verify.enrolment import EnrolledVoice, add_to, enrol, voiceprint_of
-from streamsv.verify.scorer import Policy
+from streamsv.verify.policy import Policy
 from streamsv.verify.watchlist import Watchlist
 from tests.support.platforms import encoded
 from tests.support.speech import VOICES, as_pcm, decisions, keyed, speech, verdicts, with_loss
@@ -115,8 +115,8 @@ def test_a_shared_fault_lets_no_stranger_in_and_has_no_customer_rejected(model, 
 @pytest.mark.parametrize("spoil", [lambda x: np.concatenate(amid_echo(x)), SHARED["hum"], SHARED["vocoder"]])
 def test_a_watchlist_entry_does_not_flag_others_on_its_line(model, engine, scorer, spoil):
     pooled = hear(engine, spoil(speech("linda", "enrol"))).pooled[None]
-    watchlist = Watchlist(scorer, ["linda"], model.embed(pooled), model.line_vectors(pooled), 0.01)
+    watchlist = Watchlist(scorer.backend, ["linda"], model.embed(pooled), model.line_vectors(pooled), 0.01)
     screening = Engine(model, Policy(), [watchlist])
-    playback = OfflineCall(screening, screening.open())
-    playback.finish([spoil(speech("cori")).tobytes()])
-    assert playback.hit is None
+    call = OfflineCall(screening)
+    call.finish([spoil(speech("cori")).tobytes()])
+    assert call.watchlist_match is None

@@ -1,12 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.enrolling import Enrolling
-from streamsv.engine.messages import Decided, Ended, EnrolmentHeard, OpinionWanted
-from streamsv.engine.offline import play
+from streamsv.engine.messages import (
+    Decided,
+    EmbeddingReady,
+    EmbeddingWanted,
+    Ended,
+    EnrolmentMade,
+    HangUp,
+    StartClaim,
+    StartEnrolment,
+)
+from streamsv.engine.offline import OfflineCall
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from tests.support.large import always_in_doubt
 from tests.support.speech import speech
 
@@ -18,25 +29,25 @@ def doubting(model):
 
 @pytest.fixture(scope="module")
 def linda(doubting):
-    call = (engine := Engine(doubting, Policy())).open()
-    call.enrol(Enrolling(None, "linda", Scorer(doubting, Policy(), {}), None))
-    (heard,) = [e for e in play(engine, call, [speech("linda", "enrol").tobytes()]) if isinstance(e, EnrolmentHeard)]
+    call = OfflineCall(Engine(doubting, Policy()))
+    call.queue(StartEnrolment(0, "linda", Scorer(doubting, Policy(), {}), None))
+    (heard,) = [e for e in call.finish([speech("linda", "enrol").tobytes()]) if isinstance(e, EnrolmentMade)]
     return heard.enrolment.voiceprint
 
 
-def run(model, voiceprint, samples, answer=lambda wanted: wanted.work(), delay=0):
+def run(model, voiceprint, samples, answer=lambda wanted: wanted.model.large_network.embed(wanted.samples), delay=0):
     """The verdicts, and how many questions were asked. Each is answered `delay` ticks later."""
     engine, scorer, due, events = Engine(model, Policy()), Scorer(model, Policy(), {}), {}, []
     call, pieces = engine.open(), np.array_split(samples, 40)
-    call.claim([None], scorer, scorer.claimed({"linda": voiceprint}))
+    call.send(StartClaim(0, scorer, scorer.prepare({"linda": voiceprint})))
     for tick in range(200):
-        call.feed(pieces[tick].tobytes()) if tick < len(pieces) else call.hang_up()
-        for _, event in engine.tick():
+        call.feed(pieces[tick].tobytes()) if tick < len(pieces) else call.send(HangUp())
+        for event in engine.run(call):
             events.append(event)
-            if isinstance(event, OpinionWanted):
+            if isinstance(event, EmbeddingWanted):
                 due[tick + delay] = event
         if wanted := due.get(tick):
-            wanted.reply(answer(wanted))
+            call.send(EmbeddingReady(answer(wanted)))
     assert events[-1] == Ended()
     return [event.verdict for event in events if isinstance(event, Decided)], len(due)
 
@@ -69,3 +80,16 @@ def test_a_clear_call_asks_nothing(model, doubting, linda):
 
 def test_a_voiceprint_from_before_the_second_opinion_is_judged_as_it_was(model, doubting, voiceprints):
     assert run(doubting, voiceprints["linda"], speech("linda")) == run(model, voiceprints["linda"], speech("linda"))
+
+
+def test_the_large_networks_score_decides_by_its_weight(doubting, linda):
+    def decided(weight, sign):
+        fusion = replace(doubting.opinion.fusion, weights=np.array([1, weight, 0, 0, 0]))
+        model = Model(doubting.bundle.replacing(opinion=replace(doubting.opinion, fusion=fusion)))
+        (verdict,), _ = run(model, linda, speech("linda")[:32_000], lambda _: sign * linda.embeddings[model.large_id])
+        return verdict
+
+    own, agreed, twice, opposed = (decided(*case) for case in ((0, 1), (1, 1), (2, 1), (2, -1)))
+    assert twice.score - agreed.score == pytest.approx(agreed.score - own.score, abs=0.01)
+    assert agreed.score > own.score + 3
+    assert (twice.decision, opposed.decision) == ("accept", "reject")

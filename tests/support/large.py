@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from streamsv.verify.calibration import RATES, Fusion
 from streamsv.verify.model import Model
-from streamsv.verify.rescoring import Opinion
+from streamsv.verify.opinion import Opinion
 
 SIZE = 16
 
@@ -27,9 +27,9 @@ def toy_network(n_bands=80):
 
 
 def always_in_doubt(model):
-    """The model with a second opinion that every accept must rest on. The fused ratio is our own plus 0.5."""
+    """The model with a second opinion that every accept must rest on. The toy's score adds about 0.5."""
     cohort = np.linalg.qr(np.random.default_rng(0).standard_normal((SIZE, SIZE)))[0].astype(np.float32)
-    fusion = Fusion(np.array([1, 0, 0, 0, 0.5]), model.calibration.thresholds[-1])
+    fusion = Fusion(np.array([1, 0.05, 0, 0, 0]), model.calibration.thresholds[-1])
     opinion = Opinion(np.zeros(SIZE), np.eye(SIZE), cohort, fusion)
     thresholds = np.where(RATES < 0.01, 1e6, model.calibration.thresholds)
     calibration = replace(model.calibration, thresholds=thresholds)

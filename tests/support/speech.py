@@ -11,8 +11,8 @@ from streamsv.audio.files import Recording
 from streamsv.audio.stream import to_int16
 from streamsv.cli.showcase import VOICES as DEMO_VOICES
 from streamsv.cli.showcase import recited
-from streamsv.engine.messages import Decided
-from streamsv.engine.offline import play
+from streamsv.engine.messages import Decided, StartClaim
+from streamsv.engine.offline import OfflineCall
 from streamsv.training.signals import at_level, at_speed, shaped
 
 VOICES = ("linda", "cori", "john")
@@ -64,9 +64,9 @@ def saved(path, samples):
 
 def verdicts(engine, scorer, voiceprint, *pieces, text=None):
     """Of a call that is claimed from its start."""
-    call = engine.open()
-    call.claim([None], scorer, scorer.claimed({"claimed": voiceprint}), text=text)
-    return [event.verdict for event in play(engine, call, [x.tobytes() for x in pieces]) if isinstance(event, Decided)]
+    call = OfflineCall(engine)
+    call.queue(StartClaim(0, scorer, scorer.prepare({"claimed": voiceprint}), text=text))
+    return [event.verdict for event in call.finish([x.tobytes() for x in pieces]) if isinstance(event, Decided)]
 
 
 def decisions(*args):
