@@ -22,6 +22,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     false_reject_rate: float = 0.02
     phi: float | None = None
     watchlist_false_alarm_rate: Annotated[float, msgspec.Meta(ge=0.0001, le=0.1)] = 0.01
+    max_open_claims: Annotated[int, msgspec.Meta(ge=1)] = 5
     require_consent: bool = False
     retention_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
     mqtt: str | None = None

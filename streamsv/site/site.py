@@ -1,38 +1,54 @@
 """A site's speakers, as claims and enrolments meet them. The service and the command line both come here."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+import secrets
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from streamsv.audio.samples import Audio
-from streamsv.engine.offline import OfflineCall, enrolment_of, verdicts_of
+from streamsv.engine.offline import OfflineCall, Recordings, enrolment_of, verdicts_of
 from streamsv.errors import InputError
 from streamsv.settings import Settings
-from streamsv.site.scorers import Standards
-from streamsv.store.audit import AuditEntry
-from streamsv.store.outcomes import MAX_FAILURES, Outcome
-from streamsv.store.speakers import ConflictError, OptedOutError, Speaker
+from streamsv.site.scorers import ScorerCache
+from streamsv.store.audit import AuditEntry, Record
+from streamsv.store.outcomes import OpenClaim, Outcome
+from streamsv.store.speakers import ConflictError, OptedOutError, Speaker, ThrottledError
 from streamsv.store.store import Store
+from streamsv.store.throttle import throttle_refusal
 from streamsv.store.watchlist import Entry
+from streamsv.verify.claimed import ClaimedVoices
 from streamsv.verify.enrolment import EnrolledVoice, Enrolment
 from streamsv.verify.model import Model
-from streamsv.verify.outcomes import Decision, Reason, Verdict
-from streamsv.verify.scorer import Policy
+from streamsv.verify.outcomes import Decision, Reason, Verdict, is_failed_try
+from streamsv.verify.policy import Policy
 from streamsv.verify.watchlist import WatchlistMatch
 
-ERASED = Verdict(Decision.NOT_ENROLLED, Reason.ERASED, "the voiceprint was erased meanwhile")
 _OPTED_OUT = Verdict(Decision.OPTED_OUT, detail="the speaker has opted out")
-Recordings = Iterable[tuple[Audio, str | None]]
-"""Recordings, each with any digits that it starts with."""
 
 
-class Found(NamedTuple):
+class EnrolledSpeaker(NamedTuple):
+    """A speaker whom a caller can be tested against."""
+
     speaker: Speaker
-    known: EnrolledVoice
+    voice: EnrolledVoice
+    claimed: ClaimedVoices
+
+    def new_claim(self) -> OpenClaim:
+        """Name a test of this voiceprint."""
+        return OpenClaim(secrets.token_hex(8), self.speaker.id, self.speaker.enrolled_at)
 
 
-class Errand(NamedTuple):
+class EnrolmentBasis(NamedTuple):
+    """How a speaker stood in the store when an enrolment began."""
+
+    version: str | None
+    enrolled: EnrolledSpeaker | None
+    """The voiceprint that new speech must verify against, if there is one."""
+
+
+class RequestContext(NamedTuple):
     """A request, as the audit trail has it."""
 
     actor: str
@@ -40,102 +56,136 @@ class Errand(NamedTuple):
     speaker: str
     call: str | None = None
 
-    def outcome(self, verdict: Verdict, tested: Speaker | None = None) -> Outcome:
-        deed = AuditEntry(self.actor, self.action, self.speaker, verdict.decision, self.call)
-        is_a_try = verdict.reason is not Reason.POOR_AUDIO  # The line's fault is no failure of the speaker's.
-        return Outcome(deed, tested.enrolled_at if tested and is_a_try else None)
-
-
-def outcome_of_hit(hit: WatchlistMatch, call: str | None) -> Outcome:
-    return Outcome(AuditEntry("watchlist", "screen", hit.entry, "hit", call))
-
 
 class Site:
-    """Its methods wait on the store. Threads may share it."""
+    """The store with its scorers. Most methods wait on the store, and threads may share them."""
 
     def __init__(self, store: Store, settings: Settings, model: Model, policy: Policy) -> None:
-        self.store, self.model, self.policy = store, model, policy
+        self.store = store
+        self.model = model
+        self.policy = policy
+        self.scorers = ScorerCache(store, model, policy, settings.watchlist_false_alarm_rate)
         self._require_consent = settings.require_consent
-        self.standards = Standards(store, model, policy, settings.watchlist_false_alarm_rate)
 
-    def for_claim(self, name: str, digits: bool = False) -> Found | Verdict:
-        """The voiceprint to test a caller against, or the answer if there is to be no test."""
+    def look_up(self, name: str, digits: bool = False) -> EnrolledSpeaker | Verdict:
+        """Return the voiceprint to test a caller against, or the answer if there is to be no test.
+
+        A damaged voiceprint raises InputError.
+        """
         if not (found := self.store.speakers.get(name)):
             return Verdict(Decision.NOT_ENROLLED) if self.store.speakers.opted_out_at(name) is None else _OPTED_OUT
         speaker, voiceprint = found
-        if (wait := speaker.throttled_until - self.store.clock()) > 0:
-            detail = f"{MAX_FAILURES} claims on this speaker failed in a row; try again in {wait:.0f} s"
-            return Verdict(Decision.INCONCLUSIVE, Reason.THROTTLED, detail)
-        scorer = self.standards.scorer_for(voiceprint.extractor, speaker.model)
+        if refusal := throttle_refusal(speaker.throttled_until, self.store.clock()):
+            return refusal
+        scorer = self.scorers.scorer_for(voiceprint, speaker.model)
         if digits and scorer.model.digits:
-            _ = scorer.digit_scorer  # made here, and not in the middle of a tick
-        return Found(speaker, EnrolledVoice(scorer, voiceprint))
+            _ = scorer.digit_scorer  # It is made here, and not in the middle of a tick.
+        return EnrolledSpeaker(speaker, EnrolledVoice(scorer, voiceprint), scorer.prepare({name: voiceprint}))
 
-    def for_enrolment(self, name: str, consent: str | None) -> Found | Verdict | None:
-        """Any voiceprint that new speech must verify against, or a refusal."""
+    def enrolment_basis(self, name: str, consent: str | None) -> EnrolmentBasis | Verdict:
+        """Return what an enrolment starts from, or its refusal."""
         if self._require_consent and not consent:
             return Verdict(Decision.ERROR, Reason.BAD_REQUEST, "this site requires a consent reference to enrol")
-        found = self.for_claim(name)
-        return None if isinstance(found, Verdict) and found.decision is Decision.NOT_ENROLLED else found
+        version = self.store.speakers.version(name)
+        found = self.look_up(name)
+        if isinstance(found, EnrolledSpeaker):
+            return EnrolmentBasis(found.speaker.revision, found)
+        if found.decision is not Decision.NOT_ENROLLED:
+            return found
+        return EnrolmentBasis(version, None)
 
-    def keep(self, errand: Errand, enrolment: Enrolment, tested: Speaker | None, consent: str | None) -> Verdict:
-        """Store what came of an enrolment, and give its final verdict."""
-        verdict, revision = enrolment.verdict, tested.revision if tested else None
-        if enrolment.voiceprint:
-            try:
-                bundle, by = self.model.bundle, (errand.actor, errand.call)
-                self.store.speakers.save(errand.speaker, enrolment.voiceprint, bundle, revision, consent, *by)
-                return verdict
-            except OptedOutError:
-                verdict = _OPTED_OUT
-            except ConflictError as error:
-                verdict = replace(verdict, decision=Decision.ERROR, reason=Reason.CONFLICT, detail=str(error))
-        self.store.outcomes.record([errand.outcome(verdict, tested)])
-        return verdict
+    def audit_record(self, context: RequestContext, decision: Decision) -> Record:
+        """Make the audit record of a decision. Nothing is written."""
+        return self.store.audit.stamp(
+            AuditEntry(context.actor, context.action, context.speaker, decision, context.call)
+        )
+
+    def outcome_of_hit(self, match: WatchlistMatch, call: str | None) -> Outcome:
+        """Make the outcome that records a hit on the watchlist. Nothing is written."""
+        return Outcome(self.store.audit.stamp(AuditEntry("watchlist", "screen", match.entry, "hit", call)))
+
+    def save(
+        self, enrolment: Enrolment, version: str | None, record: Record, consent: str | None, deadline: float = math.inf
+    ) -> Verdict:
+        """Store an enrolment's voiceprint with its audit record, and return the final verdict."""
+        assert enrolment.voiceprint
+        try:
+            self.store.speakers.save(
+                record.subject,
+                enrolment.voiceprint,
+                self.model.bundle,
+                replacing=version,
+                record=record,
+                consent=consent,
+                deadline=deadline,
+            )
+        except OptedOutError:
+            return _OPTED_OUT
+        except ThrottledError as error:
+            return Verdict(Decision.INCONCLUSIVE, Reason.THROTTLED, str(error))
+        except ConflictError as error:
+            return replace(enrolment.verdict, decision=Decision.ERROR, reason=Reason.CONFLICT, detail=str(error))
+        return enrolment.verdict
 
     def verify(self, name: str, audio: Audio, text: str | None, actor: str) -> tuple[list[Verdict], str]:
-        """What a live call of that audio would have had, and the model that judged it."""
-        next(audio.pieces())  # what is not audio is an error, whoever is claimed
-        errand = Errand(actor, "verify", name)
-        if isinstance(found := self.for_claim(name), Verdict):
-            self.store.outcomes.record([errand.outcome(found)])
+        """Return the verdicts that a live call of this audio would have had, and the id of the model that judged it."""
+        next(audio.pieces())  # What is not audio is an error, whoever is claimed.
+        context = RequestContext(actor, "verify", name)
+        found = self.look_up(name)
+        if isinstance(found, Verdict):
+            self.store.outcomes.record([self._outcome(context, found, None)])
             return [found], self.model.id
-        playback = OfflineCall.claiming(found.known, name, text, self.standards.watchlists)
-        verdicts = verdicts_of(playback.finish(audio.pieces()))
-        outcomes = [errand.outcome(verdict, found.speaker) for verdict in verdicts]
-        if hit := playback.hit:  # it may have come after a reject
-            verdicts[-1] = replace(verdicts[-1], detail=hit.detail)
-            outcomes.append(outcome_of_hit(hit, None))
-        return verdicts if all(self.store.outcomes.record(outcomes)) else [ERASED], found.known.scorer.model.id
+
+        call = OfflineCall.claiming(found.voice, name, text, self.scorers.watchlists)
+        verdicts = verdicts_of(call.finish(audio.pieces()))
+        outcomes = [self._outcome(context, verdict, found) for verdict in verdicts]
+        if match := call.watchlist_match:  # It may have come after a reject.
+            verdicts[-1] = replace(verdicts[-1], detail=match.detail)
+            outcomes.append(self.outcome_of_hit(match, None))
+        refusals = [refusal for refusal in self.store.outcomes.record(outcomes) if refusal]
+        return refusals or verdicts, found.voice.scorer.model.id
 
     def enrol(
         self,
         name: str,
-        said: Recordings,
+        recordings: Recordings,
         consent: str | None,
         actor: str,
         skip: Callable[[InputError], None] | None = None,
     ) -> Enrolment:
-        """`enrolment_of` the recordings, stored."""
-        errand, found = Errand(actor, "enroll", name), self.for_enrolment(name, consent)
-        if isinstance(found, Verdict):
-            enrolment, tested = Enrolment(found), None
-        else:
-            tested, known = found or (None, None)
-            enrolment = enrolment_of(self.standards.scorer, name, said, known, self.standards.watchlists, skip)
-        return replace(enrolment, verdict=self.keep(errand, enrolment, tested, consent))
+        """Enrol a speaker from recordings, and store the result. `skip` takes the error of an unreadable one."""
+        context = RequestContext(actor, "enroll", name)
+        basis = self.enrolment_basis(name, consent)
+        if isinstance(basis, Verdict):
+            self.store.outcomes.record([self._outcome(context, basis, None)])
+            return Enrolment(basis)
 
-    def watch(self, name: str, said: Recordings, actor: str) -> Entry:
+        stored = basis.enrolled.voice if basis.enrolled else None
+        enrolment = enrolment_of(self.scorers.scorer, name, recordings, stored, self.scorers.watchlists, skip)
+        verdict = enrolment.verdict
+        if enrolment.voiceprint:
+            verdict = self.save(enrolment, basis.version, self.audit_record(context, Decision.ENROLLED), consent)
+        if verdict.decision is Decision.ENROLLED:
+            return enrolment
+        self.store.outcomes.record([self._outcome(context, verdict, basis.enrolled)])
+        return Enrolment(verdict)
+
+    def add_to_watchlist(self, name: str, recordings: Recordings, actor: str) -> Entry:
         """Put a voice on the watchlist. The speech must be as good as an enrolment's."""
-        enrolment = enrolment_of(self.standards.scorer, "", said, None)
+        enrolment = enrolment_of(self.scorers.scorer, "", recordings, None)
         if not enrolment.voiceprint:
             raise InputError(f"{name} was not added: {enrolment.verdict.detail}")
         return self.store.watchlist.add(name, enrolment.voiceprint, self.model.bundle, actor)
 
+    def _outcome(self, context: RequestContext, verdict: Verdict, tested: EnrolledSpeaker | None) -> Outcome:
+        record = self.audit_record(context, verdict.decision)
+        return Outcome(record, tested.new_claim() if tested else None, is_failed_try(verdict))
+
 
 @contextmanager
-def open_site(settings: Settings) -> Iterator[Site]:
+def open_site(settings: Settings, create: bool = False) -> Iterator[Site]:
+    """Load the model and open the store. Without `create`, a store that does not exist is an error."""
     model = Model.load(settings.model)
     policy = Policy(settings.false_accept_rate, phi=settings.phi, false_reject_rate=settings.false_reject_rate)
-    with closing(Store(settings)) as store:
+    with closing(Store(settings, create=create)) as store:
         yield Site(store, settings, model, policy)

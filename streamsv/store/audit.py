@@ -2,19 +2,21 @@
 
 import itertools
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, delete, insert, select
 
 from streamsv.store.database import Database
-from streamsv.store.schema import audit
+from streamsv.store.schema import audit, site
 
 _PAGE = 10_000
 
 
 class AuditEntry(NamedTuple):
+    """Something that was done, before it has a time and an id."""
+
     actor: str
     action: str
     subject: str
@@ -22,7 +24,9 @@ class AuditEntry(NamedTuple):
     call: str | None = None
 
 
-class Record(msgspec.Struct):
+class Record(msgspec.Struct, frozen=True):
+    """A row of the audit trail. Ids sort by time."""
+
     id: str
     time: float
     actor: str
@@ -36,31 +40,67 @@ def _id_at(time: float) -> str:
     return f"{round(time * 1e6):014x}"
 
 
+def insert_records(connection: Connection, records: Iterable[Record]) -> None:
+    """Add records to the trail, in the transaction that does what they tell of."""
+    if rows := [msgspec.structs.asdict(record) for record in records]:
+        connection.execute(insert(audit), rows)
+
+
+def latest_records(connection: Connection, subjects: Collection[str], actions: Collection[str]) -> dict[str, Record]:
+    """Return the latest record of any of these actions, for each of the subjects that has one."""
+    query = select(audit).where(audit.c.subject.in_(subjects), audit.c.action.in_(actions))
+    return {
+        record.subject: record for record in sorted((Record(*row) for row in connection.execute(query)), key=_id_of)
+    }
+
+
+def _id_of(record: Record) -> str:
+    return record.id
+
+
 class Audit:
+    """Writes and reads the trail."""
+
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
-        self._database, self._clock = database, clock
-        self._process, self._count = secrets.token_hex(4), itertools.count()
+        self._database = database
+        self._clock = clock
+        self._process = secrets.token_hex(4)
+        self._count = itertools.count()
 
-    def write(self, connection: Connection, deeds: Iterable[AuditEntry]) -> None:
-        """In the transaction that does them."""
+    def stamp(self, entry: AuditEntry) -> Record:
+        """Give an entry the present time and a new id. Nothing is written."""
         now = self._clock()
-        ids = (f"{_id_at(now)}{self._process}{number:010x}" for number in self._count)
-        if rows := [deed._asdict() | {"id": next(ids), "time": now} for deed in deeds]:
-            connection.execute(insert(audit), rows)
+        return Record(f"{_id_at(now)}{self._process}{next(self._count):010x}", now, *entry)
 
-    def note(self, deed: AuditEntry) -> None:
+    def write(self, connection: Connection, entries: Iterable[AuditEntry]) -> None:
+        """Add entries, in the transaction that does what they tell of."""
+        insert_records(connection, map(self.stamp, entries))
+
+    def note(self, entry: AuditEntry) -> None:
+        """Add an entry, in a transaction of its own."""
         with self._database.transaction(write=True) as connection:
-            self.write(connection, [deed])
+            self.write(connection, [entry])
+
+    def has(self, record_id: str) -> bool:
+        """Say whether a record was written, once any change to a voice that is under way has committed or failed."""
+        with self._database.transaction(write=True) as connection:
+            connection.execute(select(site.c.id).with_for_update())
+            return connection.scalar(select(audit.c.id).where(audit.c.id == record_id)) is not None
 
     def latest(self, limit: int, before: str = "", subject: str = "", call: str = "") -> list[Record]:
-        """Newest first. `before` is a record's id."""
-        tests = [(audit.c.id < before, before), (audit.c.subject == subject, subject), (audit.c.call == call, call)]
-        query = select(audit).where(*(test for test, given in tests if given)).order_by(audit.c.id.desc()).limit(limit)
+        """Return records, newest first. `before` is a record's id."""
+        query = select(audit).order_by(audit.c.id.desc()).limit(limit)
+        if before:
+            query = query.where(audit.c.id < before)
+        if subject:
+            query = query.where(audit.c.subject == subject)
+        if call:
+            query = query.where(audit.c.call == call)
         with self._database.transaction() as connection:
             return [Record(*row) for row in connection.execute(query)]
 
     def purge(self, before: float) -> bool:
-        """A page of the records from before then. Returns whether there may be more."""
+        """Erase a page of the records from before then. Returns whether there may be more."""
         old = select(audit.c.id).where(audit.c.id < _id_at(before)).limit(_PAGE)
         with self._database.transaction(write=True) as connection:
             return connection.execute(delete(audit).where(audit.c.id.in_(old))).rowcount == _PAGE

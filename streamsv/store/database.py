@@ -1,92 +1,114 @@
 """Opening SQLite or PostgreSQL, and bringing its tables up to date."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import DBAPIError
 
 from streamsv.errors import InputError
 from streamsv.store.schema import REVISION
 
 _LOCK_SECONDS = 5
-_POSTGRESQL = {  # so that neither a lost server nor a frozen worker is waited for without end
-    "connect_timeout": "5",
-    "keepalives_idle": "5",
-    "keepalives_interval": "5",
-    "tcp_user_timeout": "20000",
-    "options": f"-c lock_timeout={_LOCK_SECONDS}s -c idle_in_transaction_session_timeout=60s",
-}
 _MIGRATION_LOCK = 0x73747276
+_POSTGRESQL_SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
+_LIBPQ_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+"""With these, a lost server is not waited for without end."""
+_TIMEOUTS = (
+    f"SELECT set_config('lock_timeout', '{_LOCK_SECONDS}s', true),"
+    " set_config('idle_in_transaction_session_timeout', '60s', true)"
+)
+"""With these, nor is a frozen worker. They are set in each transaction, as a pooler keeps nothing between two."""
 
 
 class StoreError(InputError):
     """The store cannot be read or written just now."""
 
 
-def _configure(connection: Any, _: Any) -> None:
-    connection.isolation_level = None  # `transaction` says BEGIN itself, so that it covers reads and DDL too
+def _configure_sqlite(connection: Any, _: Any) -> None:
+    connection.isolation_level = None  # `transaction` says BEGIN itself, so that it covers reads and DDL too.
     for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = FULL"):
         connection.execute(f"PRAGMA {pragma}")
 
 
 def _sqlite(path: Path) -> Engine:
-    """The default rollback journal is kept: unlike a write-ahead log, it leaves no copy of a deleted voiceprint."""
+    """Open the file with the default rollback journal, which unlike a write-ahead log keeps no deleted voiceprint."""
     if not path.exists():
         path.touch(0o600)
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, connect_args={"timeout": _LOCK_SECONDS}, hide_parameters=True)
-    event.listen(engine, "connect", _configure)
+    event.listen(engine, "connect", _configure_sqlite)
     return engine
 
 
-def _postgresql(address: str) -> Engine:
-    """No error repeats the URL, which may hold a password."""
+def _postgresql(url: str) -> tuple[Engine, str]:
+    """Return the engine and the database's name, for any URL that libpq reads. No error repeats the URL."""
     try:
-        url = make_url(address)
-        if url.get_backend_name() not in ("postgresql", "postgres") or "@" in (url.host or ""):
-            raise ArgumentError
-        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL, **url.query})
-        return create_engine(url, hide_parameters=True)
-    except (ArgumentError, ValueError):
-        raise InputError("`database` must look like postgresql://USER:PASSWORD@HOST/NAME, percent-encoded") from None
+        from psycopg import ProgrammingError
+        from psycopg.conninfo import conninfo_to_dict
     except ImportError as error:
         raise InputError("PostgreSQL needs psycopg: install streamsv with its [postgres] extra") from error
 
+    bad_url = InputError("`database` must look like postgresql://USER:PASSWORD@HOST/NAME, percent-encoded")
+    if not (scheme := _POSTGRESQL_SCHEME.match(url)):
+        raise bad_url
+    try:
+        given = conninfo_to_dict(f"postgresql://{url[scheme.end() :]}")
+    except (ProgrammingError, ValueError):
+        raise bad_url from None
+    if "@" in f"{given.get('host')}{given.get('dbname')}" or re.search(r"[^\d,]", str(given.get("port", ""))):
+        raise bad_url  # Part of a password has been taken for something else, which errors would show.
+    # A pooler may hand each transaction to another connection, which would not know a prepared statement.
+    options = {**_LIBPQ_DEFAULTS, **given, "prepare_threshold": None}
+    engine = create_engine("postgresql+psycopg://", connect_args=options, pool_pre_ping=True, hide_parameters=True)
+    return engine, str(given.get("dbname", ""))
+
 
 class Database:
-    """SQLite in `folder`, unless there is a `url`. Threads may share it."""
+    """SQLite in `folder`, unless there is a `url`. Without `create`, it must exist already. Threads may share it."""
 
-    def __init__(self, folder: Path, url: str | None = None) -> None:
+    def __init__(self, folder: Path, url: str | None, create: bool) -> None:
+        self.is_sqlite = not url
+        self._create = create
+        self.name = str(folder / "streamsv.db")
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._engine = _postgresql(url) if url else _sqlite(folder / "streamsv.db")
+            if create:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if url:
+                self._engine, self.name = _postgresql(url)
+            elif create or Path(self.name).exists():
+                self._engine = _sqlite(Path(self.name))
+            else:
+                raise self._missing()
         except OSError as error:
             raise StoreError(f"cannot keep a store in {folder}: {error.strerror}") from error
-        self.is_sqlite, self.name = not url, self._engine.url.database
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Connection]:
-        with self._errors(), self._engine.begin() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield connection
-
-    def rewrite(self, table: str) -> None:
-        """Leave no deleted row in a table's files. SQLite has overwritten them already."""
-        if not self.is_sqlite:
-            with self._errors(), self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-                connection.exec_driver_sql(f"VACUUM FULL {table}")
+        """Commit on leaving, or roll back. Any failure of the database is raised as StoreError."""
+        try:
+            with self._engine.begin() as connection:
+                if self.is_sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                else:
+                    connection.exec_driver_sql(_TIMEOUTS)
+                yield connection
+        except DBAPIError as error:
+            first_line = str(error.orig).partition("\n")[0]
+            raise StoreError(f"cannot use the store {self.name}: {first_line}") from None
 
     def migrate(self, then: Callable[[Connection], None]) -> None:
         """If the tables are not today's, make them so, and call `then` in the same transaction."""
         with self.transaction() as connection:
-            versioned = inspect(connection).has_table("alembic_version")
-            if versioned and connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION:
-                return
-        from alembic import command, config, util  # slow to import, and seldom needed
+            if inspect(connection).has_table("alembic_version"):
+                if connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION:
+                    return
+            elif not self._create:
+                raise self._missing()
+        from alembic import command, config, util  # It is slow to import, and seldom needed.
 
         settings = config.Config()
         settings.set_main_option("script_location", "streamsv.store:migrations")
@@ -103,9 +125,8 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except DBAPIError as error:
-            raise StoreError(f"cannot use the store {self.name}: {str(error.orig).partition(chr(10))[0]}") from None
+    def _missing(self) -> StoreError:
+        return StoreError(
+            f"there is no store in {self.name}; check --data and --config. "
+            "Only `enroll`, `speakers import` and `serve` make a new one"
+        )

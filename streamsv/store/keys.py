@@ -19,6 +19,8 @@ _NONCE = 12
 
 
 class Key:
+    """A secret of 32 bytes, random unless one is given."""
+
     def __init__(self, secret: bytes | None = None) -> None:
         self.secret = secret or secrets.token_bytes(32)
 
@@ -38,11 +40,12 @@ class Key:
         return base64.b64encode(self.secret) + b"\n"
 
     def seal(self, plain: bytes, purpose: str) -> bytes:
-        """It opens only for the same purpose, so that one record cannot pass for another."""
+        """Encrypt. The result opens only for the same purpose, so that one record cannot pass for another."""
         nonce = secrets.token_bytes(_NONCE)
         return nonce + AESGCM(self.secret).encrypt(nonce, plain, purpose.encode())
 
     def open(self, sealed: bytes, purpose: str) -> bytes:
+        """Decrypt what `seal` gave."""
         try:
             return AESGCM(self.secret).decrypt(sealed[:_NONCE], sealed[_NONCE:], purpose.encode())
         except (InvalidTag, ValueError):
@@ -51,7 +54,7 @@ class Key:
 
 @contextmanager
 def private_file(path: Path) -> Iterator[IO[bytes]]:
-    """Only its owner can read it, and it comes to be whole, on disk, or not at all."""
+    """Write a file that only its owner can read. It comes to be whole, on disk, or not at all."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         (draft := Path(scratch, "draft")).touch(0o600)
         with draft.open("wb") as file:
@@ -78,13 +81,21 @@ class Keyring:
             raise InputError("PostgreSQL needs the setting `key`; make one with `openssl rand -base64 32`")
 
     def find(self, key_id: str) -> Key | None:
-        """The file is read again for an unknown one, which another process may have added."""
+        """Return the key with this id. The file is read again for an unknown one, which a rotation may have added."""
         if key_id not in self._keys:
             self._read()
         return self._keys.get(key_id)
 
+    def is_kept(self, key_id: str) -> bool:
+        """Say whether a key would be found after a restart, and not only in this process's memory."""
+        if not self.file:
+            return key_id in self._keys
+        with suppress(OSError, InputError):
+            return any(key.id == key_id for key in read_keys(self.file))
+        return False
+
     def first(self, new: bool = False) -> Key:
-        """The file gets a new first key if that is asked for, or it has none."""
+        """Return the first key. The file gets a new one if that is asked for, or it has none."""
         self._read()
         if self.file and (new or not self._keys):
             with private_file(self.file) as file:

@@ -1,60 +1,146 @@
-"""Recording decisions: the audit trail, the count of failed claims, and a last check before an `accept` is given."""
+"""Recording claims and their decisions: the audit trail, the throttle, and the last check before an `accept`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select, update
+import msgspec
+from sqlalchemy import BindParameter, Connection, bindparam, delete, insert, select, update
 
-from streamsv.store.audit import Audit, AuditEntry
+from streamsv.store.audit import Record, insert_records
 from streamsv.store.database import Database
-from streamsv.store.schema import speakers
-from streamsv.verify.outcomes import Decision
+from streamsv.store.schema import audit, open_claims, speakers
+from streamsv.store.throttle import Throttle
+from streamsv.verify.outcomes import ERASED, Decision, Verdict
 
-MAX_FAILURES = 5
-THROTTLE_SECONDS = 600
-
-_STATES = (
-    select(speakers.c.id, speakers.c.enrolled_at, speakers.c.failures, speakers.c.throttled_until, speakers.c.used_at)
-    .where(speakers.c.id.in_(bindparam("names", expanding=True)))
+_NAMES: BindParameter[list[str]] = bindparam("names", expanding=True)
+_IDS: BindParameter[list[str]] = bindparam("ids", expanding=True)
+_LOCK_SPEAKERS = (
+    select(speakers.c.id, speakers.c.enrolled_at, speakers.c.used_at, speakers.c.failures, speakers.c.throttled_until)
+    .where(speakers.c.id.in_(_NAMES))
     .order_by(speakers.c.id)
     .with_for_update()
 )
-_UPDATE = update(speakers).where(speakers.c.id == bindparam("name"))
+_UPDATE_SPEAKER = update(speakers).where(speakers.c.id == bindparam("name"))
+_OPEN_CLAIMS = select(open_claims).where(open_claims.c.speaker.in_(_NAMES))
+_CLOSE_CLAIMS = delete(open_claims).where(open_claims.c.id.in_(_IDS))
+_RECORDED = select(audit.c.id).where(audit.c.id.in_(_IDS))
+_CORRECT_RECORD = update(audit).where(audit.c.id == bindparam("record"))
 
 
-class Outcome(NamedTuple):
-    deed: AuditEntry
-    tested: float | None = None
-    """If a voiceprint was tested, its `enrolled_at`."""
+class OpenClaim(msgspec.Struct, frozen=True):
+    """A test of a speaker's voiceprint that is about to begin."""
+
+    id: str
+    speaker: str
+    enrolled_at: float
+    """It tells the voiceprint from one that was erased before it, or is enrolled after it is."""
 
 
-def _count(state: dict[str, Any], outcome: str, now: float) -> None:
-    """MAX_FAILURES in a row within THROTTLE_SECONDS throttle the speaker for as long. An accept resets the count."""
-    if outcome == Decision.ACCEPT:
-        state |= {"failures": [], "used_at": now}
-    elif outcome in (Decision.REJECT, Decision.INCONCLUSIVE):
-        state["failures"] = [*(time for time in state["failures"] if now - time < THROTTLE_SECONDS), now]
-        if len(state["failures"]) >= MAX_FAILURES:
-            state |= {"failures": [], "throttled_until": now + THROTTLE_SECONDS}
+class Outcome(msgspec.Struct, frozen=True):
+    """A decision. Recording it again, or another with its record's id, only sets that record's outcome."""
+
+    record: Record
+    claim: OpenClaim | None = None
+    """The test that it ends, if there was one."""
+    is_failure: bool = False
+    """Whether it counts toward the throttle."""
+
+
+@dataclass
+class _SpeakerState:
+    enrolled_at: float
+    used_at: float
+    throttle: Throttle
+
+
+def _lock_speakers(connection: Connection, names: list[str]) -> dict[str, _SpeakerState]:
+    states = {}
+    for row in connection.execute(_LOCK_SPEAKERS, {"names": names}):
+        states[row.id] = _SpeakerState(row.enrolled_at, row.used_at, Throttle(row.failures, row.throttled_until))
+    for row in connection.execute(_OPEN_CLAIMS, {"names": list(states)}):
+        states[row.speaker].throttle.open_claims[row.id] = row.time
+    return states
+
+
+def _save_speakers(connection: Connection, states: dict[str, _SpeakerState], open_before: set[str]) -> None:
+    updates = []
+    opened = []
+    closed = set(open_before)
+    for name, state in states.items():
+        throttle = state.throttle
+        updates.append(
+            {"name": name, "used_at": state.used_at, "failures": throttle.failures, "throttled_until": throttle.until}
+        )
+        closed -= throttle.open_claims.keys()
+        for claim, time in throttle.open_claims.items():
+            if claim not in open_before:
+                opened.append({"id": claim, "speaker": name, "time": time})
+    if updates:
+        connection.execute(_UPDATE_SPEAKER, updates)
+    if closed:
+        connection.execute(_CLOSE_CLAIMS, {"ids": list(closed)})
+    if opened:
+        connection.execute(insert(open_claims), opened)
+
+
+def _state_of(claim: OpenClaim | None, states: dict[str, _SpeakerState]) -> _SpeakerState | None:
+    """Return the state of a claim's speaker, unless the voiceprint that it tests has been erased."""
+    state = states.get(claim.speaker) if claim else None
+    return state if claim and state and state.enrolled_at == claim.enrolled_at else None
+
+
+def _count(outcome: Outcome, state: _SpeakerState | None, now: float) -> Verdict | None:
+    """Count a new outcome. For an `accept` that cannot stand, return what must replace it."""
+    if outcome.record.outcome != Decision.ACCEPT:
+        if state and outcome.is_failure:
+            state.throttle.fail(outcome.record.time, now)
+        return None
+    if not state:
+        return ERASED
+    if refusal := state.throttle.accept(now):
+        return refusal
+    state.used_at = max(state.used_at, now)
+    return None
 
 
 class Outcomes:
-    def __init__(self, database: Database, audit: Audit, clock: Callable[[], float]) -> None:
-        self._database, self._audit, self._clock = database, audit, clock
+    """Keeps the throttle and the audit trail in step, for all workers."""
 
-    def record(self, outcomes: Sequence[Outcome]) -> list[bool]:
-        """In one transaction. For each, whether it stands: an `accept` on a voiceprint since erased does not."""
-        now, deeds = self._clock(), []
+    def __init__(self, database: Database, clock: Callable[[], float], max_open_claims: int) -> None:
+        self._database = database
+        self._clock = clock
+        self._max_open_claims = max_open_claims
+
+    def record(self, items: Sequence[OpenClaim | Outcome]) -> list[Verdict | None]:
+        """Record the items in order, in one transaction.
+
+        Returns, for each, the refusal of a claim or of an `accept`, or None if it stands.
+        """
+        claims = [item if isinstance(item, OpenClaim) else item.claim for item in items]
+        record_ids = [item.record.id for item in items if isinstance(item, Outcome)]
+        refusals: list[Verdict | None] = []
+        new_records: dict[str, Record] = {}
         with self._database.transaction(write=True) as connection:
-            names = list({deed.subject for deed, tested in outcomes if tested is not None})
-            states = {row.id: row._asdict() for row in connection.execute(_STATES, {"names": names})} if names else {}
-            for deed, tested in outcomes:
-                if (state := states.get(deed.subject)) and state["enrolled_at"] == tested:
-                    _count(state, deed.outcome, now)
-                elif deed.outcome == Decision.ACCEPT:
-                    deed = deed._replace(outcome=Decision.NOT_ENROLLED)
-                deeds.append(deed)
-            if states:
-                connection.execute(_UPDATE, [{"name": state.pop("id"), **state} for state in states.values()])
-            self._audit.write(connection, deeds)
-        return [deed is outcome.deed for deed, outcome in zip(deeds, outcomes, strict=True)]
+            states = _lock_speakers(connection, list({claim.speaker for claim in claims if claim}))
+            open_before = {claim for state in states.values() for claim in state.throttle.open_claims}
+            recorded = set(connection.scalars(_RECORDED, {"ids": record_ids}) if record_ids else ())
+            now = self._clock()
+
+            for item, claim in zip(items, claims, strict=True):
+                state = _state_of(claim, states)
+                if isinstance(item, OpenClaim):
+                    refusals.append(state.throttle.open(item.id, now, self._max_open_claims) if state else ERASED)
+                    continue
+                if claim and state:
+                    state.throttle.open_claims.pop(claim.id, None)
+                if item.record.id in recorded:
+                    connection.execute(_CORRECT_RECORD, {"record": item.record.id, "outcome": item.record.outcome})
+                    refusals.append(None)
+                    continue
+                refusals.append(refusal := _count(item, state, now))
+                outcome = refusal.decision if refusal else item.record.outcome
+                new_records[item.record.id] = msgspec.structs.replace(item.record, outcome=outcome)
+
+            _save_speakers(connection, states, open_before)
+            insert_records(connection, new_records.values())
+        return refusals

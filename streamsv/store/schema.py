@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -14,7 +15,7 @@ from sqlalchemy import (
     Table,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -59,6 +60,17 @@ site = Table(  # one row. Every change to a voice locks it, and workers learn of
     Column("enrolments", BigInteger, nullable=False),
     Column("erasures", BigInteger, nullable=False),
     Column("watchlist", BigInteger, nullable=False),
+    Column("needs_scrub", Boolean, nullable=False),  # erased keys may still be in PostgreSQL's files
+    Column("retention_time", Double),
+    Column("retention_checked_at", Double),
+)
+
+open_claims = Table(
+    "open_claims",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("speaker", String, ForeignKey("speakers.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("time", Double, nullable=False),
 )
 
 data_keys = Table(

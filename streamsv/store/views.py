@@ -8,6 +8,7 @@ import msgspec
 from streamsv.store.audit import Record
 from streamsv.store.speakers import Speaker
 from streamsv.store.store import Store
+from streamsv.store.throttle import seconds_throttled
 from streamsv.store.watchlist import Entry
 
 
@@ -28,7 +29,8 @@ class SpeakerView(msgspec.Struct):
     @classmethod
     def of(cls, speaker: Speaker) -> Self:
         enrolled, updated, used = map(_time, (speaker.enrolled_at, speaker.updated_at, speaker.used_at))
-        until = _time(speaker.throttled_until) if speaker.throttled_until > datetime.now(UTC).timestamp() else None
+        is_throttled = seconds_throttled(speaker.throttled_until, datetime.now(UTC).timestamp())
+        until = _time(speaker.throttled_until) if is_throttled else None
         seconds = round(speaker.speech_seconds, 1)
         return cls(speaker.id, seconds, speaker.model, speaker.consent, enrolled, updated, used, until)
 
@@ -39,6 +41,7 @@ class OptOutView(msgspec.Struct):
 
 
 def view_of(store: Store, name: str) -> SpeakerView | OptOutView | None:
+    """Return what is stored about a speaker who is enrolled or has opted out."""
     if speaker := store.speakers.find(name):
         return SpeakerView.of(speaker)
     return None if (time := store.speakers.opted_out_at(name)) is None else OptOutView(name, _time(time))

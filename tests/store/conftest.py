@@ -5,6 +5,7 @@ import pytest
 from streamsv.settings import Settings
 from streamsv.store.keys import Key
 from streamsv.store.store import Store
+from tests.support.peers import save
 
 
 class Clock:
@@ -26,5 +27,5 @@ def settings(request, tmp_path):
 def store(settings, model, voiceprints):
     """It holds Linda."""
     with closing(Store(settings, Clock())) as store:
-        store.speakers.save("linda", voiceprints["linda"], model.bundle, None, "form 7", "ada")
+        save(store, "linda", voiceprints["linda"], model, consent="form 7")
         yield store

@@ -11,13 +11,17 @@ from sqlalchemy import text
 
 from streamsv.errors import InputError
 from streamsv.settings import Settings
+from streamsv.store import archive
 from streamsv.store.audit import AuditEntry
 from streamsv.store.database import StoreError
 from streamsv.store.keys import Key
-from streamsv.store.outcomes import Outcome
+from streamsv.store.outcomes import OpenClaim, Outcome
+from streamsv.store.retention import DAY
 from streamsv.store.schema import metadata
 from streamsv.store.speakers import ConflictError, OptedOutError
-from streamsv.store.store import DAY, Store
+from streamsv.store.store import Store
+from streamsv.store.vault import MissingKeyError
+from tests.support.peers import save
 
 
 def sql(store, statement):
@@ -28,7 +32,9 @@ def sql(store, statement):
 
 def record(store, outcome, tested=None):
     tested = tested or store.speakers.find("linda").enrolled_at
-    return store.outcomes.record([Outcome(AuditEntry("mqtt", "verify", "linda", outcome, "c1"), tested)])[0]
+    made = store.audit.stamp(AuditEntry("mqtt", "verify", "linda", outcome, "c1"))
+    is_failure = outcome in ("reject", "inconclusive")
+    return store.outcomes.record([Outcome(made, OpenClaim("claim", "linda", tested), is_failure)]) == [None]
 
 
 def trail(store):
@@ -54,7 +60,7 @@ def test_a_model_is_kept_exactly_as_long_as_a_voice_needs_it(store, model, voice
     assert store.speakers.delete("linda", "ada")
     assert store.model(model.id).files == model.bundle.files
     assert store.watchlist.remove("john'; --", "ada")
-    with pytest.raises(StoreError):
+    with pytest.raises(InputError, match="damaged"):
         store.model(model.id)
 
 
@@ -76,7 +82,7 @@ def test_the_files_never_hold_a_voice_in_the_clear_nor_its_key_once_it_is_erased
 
 
 def test_one_speakers_row_cannot_pass_for_anothers(store, model, voiceprints):
-    store.speakers.save("john", voiceprints["john"], model.bundle, None, None, "ada")
+    save(store, "john", voiceprints["john"], model)
     sql(store, "UPDATE voiceprints SET sealed = (SELECT sealed FROM voiceprints WHERE speaker = 'john')")
     sql(store, "UPDATE data_keys SET wrapped = (SELECT wrapped FROM data_keys WHERE owner = 'voiceprint john')")
     with pytest.raises(InputError, match="damaged"):
@@ -91,7 +97,7 @@ def test_a_rotation_moves_every_voice_while_others_work_and_the_old_key_is_then_
     both = replace(settings, key=settings.key and (Key().line.decode(), *old))
     with closing(Store(both)) as rotating, closing(Store(both)) as working:
         rotating.rotate_key("ada")
-        working.speakers.save("cori", voiceprints["cori"], model.bundle, None, None, "ada")
+        save(working, "cori", voiceprints["cori"], model)
     new = (both.key or (settings.data / "streamsv.key").read_text().split())[0]
     with closing(Store(replace(settings, key=(new,)))) as after:
         assert len(after.speakers.voiceprints(["linda", "cori"])) == 2
@@ -127,7 +133,7 @@ def test_bad_settings_are_named_without_their_secret(tmp_path, given, cause):
 def test_workers_that_start_and_enrol_at_once_agree_on_one_key_and_one_voiceprint(settings, model, voiceprints):
     def enrol(voice):
         with closing(Store(settings)) as store, suppress(ConflictError):
-            store.speakers.save("ann", voiceprints[voice], model.bundle, None, None, voice)
+            save(store, "ann", voiceprints[voice], model, voice)
             return voice
 
     with ThreadPoolExecutor(3) as threads:
@@ -139,9 +145,9 @@ def test_workers_that_start_and_enrol_at_once_agree_on_one_key_and_one_voiceprin
 def test_an_enrolment_never_replaces_a_voiceprint_that_it_was_not_checked_against(store, model, voiceprints):
     for revision in (None, "stale"):
         with pytest.raises(ConflictError):
-            store.speakers.save("linda", voiceprints["john"], model.bundle, revision, None, "ada")
+            save(store, "linda", voiceprints["john"], model, replacing=revision)
     assert store.speakers.get("linda")[1].encode() == voiceprints["linda"].encode()
-    store.speakers.save("linda", voiceprints["cori"], model.bundle, store.speakers.find("linda").revision, None, "ada")
+    save(store, "linda", voiceprints["cori"], model, replacing=store.speakers.find("linda").revision)
     speaker, voiceprint = store.speakers.get("linda")
     assert (speaker.consent, voiceprint.encode()) == ("form 7", voiceprints["cori"].encode())
 
@@ -150,12 +156,12 @@ def test_an_opt_out_erases_and_blocks_until_it_is_lifted(store, model, voiceprin
     store.speakers.opt_out("linda", "bob")
     assert not store.speakers.delete("linda", "bob")
     with pytest.raises(OptedOutError):
-        store.speakers.save("linda", voiceprints["linda"], model.bundle, None, None, "ada")
+        save(store, "linda", voiceprints["linda"], model)
     assert store.speakers.opt_in("linda", "cy")
-    store.speakers.save("linda", voiceprints["linda"], model.bundle, None, None, "ada")
+    save(store, "linda", voiceprints["linda"], model)
     assert trail(store)[0] == ("ada", "enroll", "linda", "enrolled")
     assert [deed[:2] for deed in trail(store)] == [
-        ("ada", "enroll"), ("bob", "delete"), ("bob", "opt_out"), ("cy", "opt_in"), ("ada", "enroll")
+        ("ada", "enroll"), ("bob", "delete"), ("bob", "opt_out"), ("bob", "delete"), ("cy", "opt_in"), ("ada", "enroll")
     ]  # fmt: skip
 
 
@@ -167,7 +173,7 @@ def test_an_accept_does_not_stand_on_a_voiceprint_that_was_erased_though_another
     store.speakers.delete("linda", "ada")
     assert not record(store, "accept", tested)
     store.clock.now += 1
-    store.speakers.save("linda", voiceprints["cori"], model.bundle, None, None, "ada")
+    save(store, "linda", voiceprints["cori"], model)
     assert not record(store, "accept", tested)
     assert [deed[3] for deed in trail(store) if deed[1] == "verify"] == ["accept", "not_enrolled", "not_enrolled"]
 
@@ -209,3 +215,71 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
     (tmp_path / "streamsv.db").write_text("minutes of the meeting" * 99)
     with pytest.raises(StoreError, match="not a database"):
         Store(Settings(data=tmp_path))
+
+
+def test_a_jump_of_the_clock_erases_nothing_and_lengthens_no_throttle(store):
+    store.clock.now += 400 * DAY
+    for _ in range(3):
+        store.clock.now += 3600
+        assert sum(store.purge(365, "retention", is_automatic=True)) == 0
+    for _ in range(5):
+        record(store, "reject")
+    assert not record(store, "accept")
+    store.clock.now -= 400 * DAY
+    assert sum(store.purge(365, "retention", is_automatic=True)) == 0
+    assert record(store, "accept")
+    assert trail(store)[0] == ("ada", "enroll", "linda", "enrolled")
+
+
+@pytest.mark.parametrize(("stopped", "purged_on_day"), [(0, 11), (4, 11), (20, 26)])
+def test_retention_catches_up_after_a_stop(store, stopped, purged_on_day):
+    store.clock.now += stopped * DAY
+    for day in range(stopped + 1, 99):
+        store.clock.now += DAY
+        if sum(store.purge(10, "retention", is_automatic=True)):
+            assert day == pytest.approx(purged_on_day, abs=1)
+            break
+    assert store.speakers.find("linda") is None
+
+
+def test_open_claims_count_for_ten_minutes_with_the_failures(store):
+    def opens(count):
+        claims = [OpenClaim(next(ids), "linda", store.speakers.find("linda").enrolled_at) for _ in range(count)]
+        return store.outcomes.record(claims).count(None)
+
+    ids = map(str, range(99))
+    assert opens(9) == 5
+    store.clock.now += 601
+    for _ in range(3):
+        record(store, "reject")
+    assert opens(9) == 2
+    assert sql(store, "SELECT count(*) FROM open_claims") == 2
+
+
+def test_an_outcome_that_is_recorded_twice_counts_once(store):
+    claim = OpenClaim("claim", "linda", store.speakers.find("linda").enrolled_at)
+    outcome = Outcome(store.audit.stamp(AuditEntry("mqtt", "verify", "linda", "reject")), claim, is_failure=True)
+    for _ in range(2):
+        store.outcomes.record([outcome])
+    assert (len(store.speakers.find("linda").failures), len(trail(store))) == (1, 2)
+
+
+def test_a_worker_that_has_not_got_the_new_key_stores_nothing_but_can_erase(store, settings, model, voiceprints):
+    old = settings.key or tuple((settings.data / "streamsv.key").read_text().split())
+    with closing(Store(replace(settings, key=old))) as behind:
+        with closing(Store(replace(settings, key=(Key().line.decode(), *old)))) as rotating:
+            rotating.rotate_key("ada")
+        with pytest.raises(MissingKeyError):
+            behind.vault.check_key()
+        with pytest.raises(MissingKeyError):
+            save(behind, "cori", voiceprints["cori"], model)
+        assert behind.speakers.delete("linda", "ada")
+
+
+def test_a_damaged_row_stops_neither_a_rotation_nor_an_export(store, tmp_path, model, voiceprints):
+    save(store, "cori", voiceprints["cori"], model)
+    sql(store, "UPDATE data_keys SET wrapped = substr(wrapped, 3) WHERE owner = 'voiceprint linda'")
+    store.rotate_key("ada")
+    skipped = []
+    assert archive.export(store, tmp_path / "export", "ada", skipped.append)["speakers"] == 1
+    assert [why.partition(":")[0] for why in skipped] == ["voiceprint linda is damaged"]

@@ -9,6 +9,7 @@ from contextlib import closing
 import paho.mqtt.client as mqtt
 
 from streamsv.settings import load_settings
+from streamsv.store.audit import AuditEntry
 from streamsv.store.store import Store
 from tests.support.platforms import frame
 from tests.support.servers import LOOPBACK, eventually, program
@@ -19,10 +20,17 @@ def open_store(folder):
     return closing(Store(load_settings(data=folder)))
 
 
+def save(store, name, voiceprint, model, actor="ada", **options):
+    """Store a voiceprint with no checks. Unless told otherwise, it expects the speaker not to be enrolled."""
+    record = store.audit.stamp(AuditEntry(actor, "enroll", name, "enrolled"))
+    replacing = None if store.speakers.find(name) else store.speakers.version(name)
+    store.speakers.save(name, voiceprint, model.bundle, **{"replacing": replacing, "record": record} | options)
+
+
 def enrol(folder, model, voiceprints, *names):
     with open_store(folder) as store:
         for name in names:
-            store.speakers.save(name, voiceprints[name], model.bundle, None, None, "test")
+            save(store, name, voiceprints[name], model)
 
 
 def certificate(folder):
@@ -35,15 +43,15 @@ def certificate(folder):
 
 
 class Subscriber:
-    def __init__(self, port, user=None):
+    def __init__(self, port, user=None, password=None, topic="streamsv/#"):
         self.heard, subscribed = [], []
         self._client = client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, clean_session=False)
         client.on_message = lambda _, __, message: self.heard.append((message.topic, message.payload))
         client.on_subscribe = lambda *_: subscribed.append(True)
-        client.username_pw_set(user)
+        client.username_pw_set(user, password)
         client.reconnect_delay_set(1, 1)
         client.connect(LOOPBACK, port)
-        client.subscribe("streamsv/#", qos=1)
+        client.subscribe(topic, qos=1)
         client.loop_start()
         eventually(lambda: subscribed, "the subscription")
 

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -93,16 +94,16 @@ class Postgres:
 
     def __init__(self) -> None:
         self.folder, self.port = Path(tempfile.mkdtemp()), free_port()
-        self._as: dict[str, Any] = {"user": "nobody" if os.geteuid() == 0 else None, "cwd": self.folder}
-        if self._as["user"]:
-            shutil.chown(self.folder, self._as["user"])
+        self.as_owner: dict[str, Any] = {"user": "nobody" if os.geteuid() == 0 else None, "cwd": self.folder}
+        if self.as_owner["user"]:
+            shutil.chown(self.folder, self.as_owner["user"])
         command = [program("initdb"), "-D", ".", "-U", "streamsv", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run(command, check=True, capture_output=True, **self._as)
+        subprocess.run(command, check=True, capture_output=True, **self.as_owner)
         self.start()
 
     def start(self) -> None:
         command = [program("postgres"), "-D", ".", "-h", LOOPBACK, "-p", str(self.port), "-k", ""]
-        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as)
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self.as_owner)
         eventually(lambda: self.sql("SELECT 1"), "PostgreSQL")
 
     def sql(self, statement: str) -> bool:
@@ -168,3 +169,64 @@ class Service:
     def stop(self) -> int:
         self.process.terminate()
         return self.process.wait(60)
+
+
+class PgBouncer:
+    """It pools by transaction, before a PostgreSQL server."""
+
+    def __init__(self, postgres: Postgres) -> None:
+        self.port = free_port()
+        (postgres.folder / "users.txt").write_text('"streamsv" ""\n')
+        lines = ["[databases]", f"* = host={LOOPBACK} port={postgres.port}", "[pgbouncer]", "unix_socket_dir ="]
+        lines += [f"listen_addr = {LOOPBACK}", f"listen_port = {self.port}", "auth_type = trust"]
+        lines += ["auth_file = users.txt", "pool_mode = transaction", "server_round_robin = 1"]
+        (postgres.folder / "pgbouncer.ini").write_text("\n".join(lines))
+        command = [program("pgbouncer"), "pgbouncer.ini"]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **postgres.as_owner)
+        eventually(lambda: listening(self.port), "PgBouncer")
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+
+class Relay:
+    """Passes TCP connections on to a port, like a network that can be cut."""
+
+    def __init__(self, target: int) -> None:
+        self._listener = socket.create_server((LOOPBACK, 0))
+        self.port, self._target = self._listener.getsockname()[1], target
+        self._sockets: list[socket.socket] = []
+        self._is_cut = False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self) -> None:
+        self._is_cut = True
+        for end in self._sockets:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def mend(self) -> None:
+        self._is_cut = False
+
+    def close(self) -> None:
+        self.cut()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while near := self._listener.accept()[0]:
+                if self._is_cut:
+                    near.close()
+                    continue
+                self._sockets += [near, far := socket.create_connection((LOOPBACK, self._target))]
+                for ends in (near, far), (far, near):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    @staticmethod
+    def _copy(source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError), source:
+            while data := source.recv(65_536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
