@@ -4,13 +4,15 @@ import socket
 import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import aiomqtt
 
 from streamsv.errors import InputError
 from streamsv.validation import Address
+
+ClientKind = TypeVar("ClientKind", bound=aiomqtt.Client)
 
 
 def _tls(ca: str | None = None, cert: str | None = None, key: str | None = None) -> ssl.SSLContext:
@@ -25,6 +27,8 @@ def _tls(ca: str | None = None, cert: str | None = None, key: str | None = None)
 
 @dataclass(frozen=True)
 class Broker:
+    """Where a broker is, and how to sign in to it."""
+
     address: Address
     tls: ssl.SSLContext | None = None
     username: str | None = None
@@ -32,7 +36,7 @@ class Broker:
 
     @classmethod
     def from_url(cls, url: str) -> Self:
-        """The error does not repeat the URL, which may hold a password."""
+        """Parse a URL. The error does not repeat it, as it may hold a password."""
         with suppress(ValueError):
             parts = urlsplit(url)
             secure, files = parts.scheme == "mqtts", dict(parse_qsl(parts.query))
@@ -45,8 +49,9 @@ class Broker:
             "the broker's URL must look like mqtt://HOST:PORT or mqtts://USER:PASSWORD@HOST:PORT?ca=FILE&cert=FILE&key=FILE"
         )
 
-    def client(self, **options: Any) -> aiomqtt.Client:
-        return aiomqtt.Client(
+    def client(self, kind: type[ClientKind], **options: Any) -> ClientKind:
+        """Make a client of this broker, which has yet to connect."""
+        return kind(
             *self.address,
             username=self.username,
             password=self.password,

@@ -49,7 +49,7 @@ class Client:
 
     async def __aenter__(self) -> Self:
         async with self._as_connection_error():
-            self._mqtt = await self._stack.enter_async_context(self._broker.client())
+            self._mqtt = await self._stack.enter_async_context(self._broker.client(aiomqtt.Client))
         self._mqtt.pending_calls_threshold = MAX_WAITING
         self._stack.callback(asyncio.create_task(self._dispatch()).cancel)
         return self

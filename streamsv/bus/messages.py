@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 
@@ -17,7 +17,7 @@ MAX_REQUEST_BYTES = 4096
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-class _Request(msgspec.Struct, frozen=True):
+class _Request(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     speaker: str
     claim_id: str | None = None
     progress: bool = False
@@ -42,6 +42,8 @@ class EnrollRequest(_Request, frozen=True):
 
 @dataclass(frozen=True)
 class BadRequest:
+    """A request that could not be read."""
+
     detail: str
 
 
@@ -50,7 +52,7 @@ REQUESTS: dict[str, type[Request]] = {kind.kind: kind for kind in (ClaimRequest,
 
 
 def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
-    """What is wrong is said without repeating the payload, which may hold a caller's digits."""
+    """Read a request. What is wrong is said without repeating the payload, which may hold digits."""
     if len(payload) > MAX_REQUEST_BYTES:
         return BadRequest(f"the request has {len(payload)} bytes; the limit is {MAX_REQUEST_BYTES}")
     try:
@@ -66,14 +68,14 @@ def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
 
 
 def checked_request(kind: str, payload: bytes) -> Request:
-    """For a sender who can be told at once, with an InputError."""
+    """Read a request whose sender can be told at once what is wrong, by an InputError."""
     if isinstance(request := parse_request(kind, payload), BadRequest):
         raise InputError(request.detail)
     return request
 
 
 def claim_in(metadata: Mapping[str, Any]) -> Request | BadRequest | None:
-    """A platform's metadata is mostly text, and empty where a variable was not set. It can never enrol."""
+    """Find the claim in a platform's metadata, which is mostly text, and empty where a variable was not set."""
     fields = {name: metadata[name] for name in ClaimRequest.__struct_fields__ if metadata.get(name) not in (None, "")}
     for name, value in fields.items():
         if name in ("progress", "challenge"):
@@ -83,7 +85,30 @@ def claim_in(metadata: Mapping[str, Any]) -> Request | BadRequest | None:
     return parse_request("claim", msgspec.json.encode(fields)) if "speaker" in fields else None
 
 
+class RequestView(msgspec.Struct):
+    """One of a call's requests, with its latest decision. That is null while it is open."""
+
+    kind: Literal["claim", "enroll"]
+    claim_id: str | None
+    speaker: str
+    decision: Decision | None
+    reason: Reason | None
+
+    @classmethod
+    def of(cls, request: Request, verdict: Verdict | None) -> Self:
+        decision, reason = (verdict.decision, verdict.reason) if verdict else (None, None)
+        return cls(
+            "claim" if isinstance(request, ClaimRequest) else "enroll",
+            request.claim_id,
+            request.speaker,
+            decision,
+            reason,
+        )
+
+
 class Event(msgspec.Struct, kw_only=True):
+    """The fields that all of a call's events have."""
+
     kind: ClassVar[str]
     id: str
     """Unique, and the same if the event is delivered twice."""
@@ -160,7 +185,10 @@ class EndEvent(Event):
     reason: str
     detail: str | None
     decision: Decision | None
-    """The call's last."""
+    """The call's last decision, whichever request that answered."""
+    verified: str | None = None
+    """The speaker whose `accept` stood until now."""
+    requests: list[RequestView] = []
 
 
 class Status(msgspec.Struct):
@@ -180,7 +208,7 @@ CALL_EVENTS: dict[str, type[Event]] = {
 
 
 class CallView(msgspec.Struct, kw_only=True):
-    """A live call, as it stands."""
+    """A call, as it stands."""
 
     call: str
     worker: str
@@ -206,9 +234,15 @@ class CallView(msgspec.Struct, kw_only=True):
     reason: Reason | None = None
     detail: str | None = None
     challenge: Literal["passed", "failed", "none"] = "none"
+    verified: str | None = None
+    """The speaker whose `accept` stands."""
+    requests: list[RequestView] = []
+    ended: str | None = None
+    """The reason for the call's end, once it has ended."""
 
 
 def decision_event(stamp: dict[str, Any], verdict: Verdict, request: Request | None, model: str) -> DecisionEvent:
+    """Make the event that publishes a verdict on a request."""
     claim_id, speaker = (request.claim_id, request.speaker) if request else (None, None)
     event = DecisionEvent(**stamp, **rounded(verdict), claim_id=claim_id, speaker=speaker, model=model)
     if isinstance(request, ClaimRequest) and request.challenge:
@@ -217,11 +251,11 @@ def decision_event(stamp: dict[str, Any], verdict: Verdict, request: Request | N
 
 
 def stamp(call: str, seq: int, worker: str) -> dict[str, Any]:
-    """The fields that every event has."""
+    """Return the fields that every event has."""
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return {"id": str(uuid.uuid4()), "seq": seq, "call": call, "worker": worker, "time": now}
 
 
 def rounded(fact: Any) -> dict[str, Any]:
-    """A dataclass's fields, with no more digits than mean anything."""
+    """Return a dataclass's fields, with no more digits than mean anything."""
     return {name: round(value, 3) if isinstance(value, float) else value for name, value in asdict(fact).items()}

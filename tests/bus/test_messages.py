@@ -22,8 +22,9 @@ def test_a_prefix_that_would_match_other_topics_is_refused(prefix):
         Topics(prefix)
 
 
-def test_a_claim_may_carry_fields_of_its_own():
-    assert parse_request("claim", b'{"speaker": " a/+# ", "agent": 7}') == ClaimRequest("a/+#")
+def test_a_claim_may_have_no_unknown_field():
+    assert parse_request("claim", b'{"speaker": " a/+# "}') == ClaimRequest("a/+#")
+    assert "`chalenge`" in parse_request("claim", b'{"speaker": "a", "chalenge": true}').detail
 
 
 @pytest.mark.parametrize(
