@@ -58,3 +58,15 @@ def test_composes_broker_serves_its_workers_and_lets_a_desk_claim_but_not_enrol(
                 await client.enroll(line.id, "mallory", challenge=pytest.fail, seconds=1)
 
     asyncio.run(as_desk())
+
+
+def test_pods_stay_in_the_service_while_the_broker_is_away(serve, mosquitto):
+    path = re.search(r"readinessProbe:.*?path: ([\w/]+)", (DEPLOY / "kubernetes.yaml").read_text(), re.DOTALL)[1]
+    service = serve(drain_seconds=60)
+    line = Dialler(service.port)
+    mosquitto.stop()
+    eventually(lambda: service.http("GET", "/readyz")[0] == 503)
+    assert service.http("GET", path)[0] == 200
+    service.process.terminate()
+    eventually(lambda: service.http("GET", path)[0] == 503)
+    line.hang_up()

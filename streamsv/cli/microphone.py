@@ -45,7 +45,7 @@ def microphones() -> list[str]:
 
 
 def _opened(device: str | None) -> Any:
-    """At its own rate, since many refuse any other."""
+    """Open a microphone at its own rate, since many refuse any other."""
     sounddevice, chosen = _portaudio(), int(device) if device and device.isdecimal() else device
     try:
         rate = sounddevice.query_devices(chosen, "input")["default_samplerate"]
@@ -56,7 +56,11 @@ def _opened(device: str | None) -> Any:
 
 
 async def _converse(running: Worker, request: Request, stream: Any, seconds: float) -> Decision | None:
-    console, decisions, over, ended = Console(highlight=False), [], asyncio.Event(), asyncio.Event()
+    """Place one call, show it as it goes, and return its last decision."""
+    console = Console(highlight=False)
+    decisions = []
+    over = asyncio.Event()
+    ended = asyncio.Event()
 
     def show(kind: str, payload: bytes) -> None:
         event = msgspec.json.decode(payload, type=CALL_EVENTS[kind])
@@ -70,39 +74,37 @@ async def _converse(running: Worker, request: Request, stream: Any, seconds: flo
             console.print(Text(f"{kind}: {describe(event)}"), soft_wrap=True)
 
     signal.signal(signal.SIGINT, lambda *_: over.set())
-    session, format = (
-        running.switchboard.open(f"mic-{uuid.uuid4()}", "mic", over.set, show),
-        Format(rate=int(stream.samplerate)),
-    )
-    session.request(request, user())
-    console.print(f"Call {session.id} is listening. Speak as you would on the telephone.", soft_wrap=True)
+    line = running.calls.open(f"mic-{uuid.uuid4()}", "mic", over.set, show)
+    format = Format(rate=int(stream.samplerate))
+    line.request(request, user())
+    console.print(f"Call {line.id} is listening. Speak as you would on the telephone.", soft_wrap=True)
     with stream, Live(console=console, transient=True) as live:
         for _ in range(round(seconds * _READS_A_SECOND)):
             samples, _ = await asyncio.to_thread(stream.read, format.rate // _READS_A_SECOND)
             if over.is_set():
                 break
-            session.feed(samples.astype("<i2").tobytes(), format)
-            live.update(meters(session.view(), decibels(samples)))
+            line.feed(samples.astype("<i2").tobytes(), format)
+            live.update(meters(line.view(), decibels(samples)))
             await asyncio.sleep(0.01)
-    session.close()
+    line.close()
     await ended.wait()
     return decisions[-1] if decisions else None
 
 
 def call(settings: Settings, asked: Request, device: str | None, seconds: float) -> int:
-    """Returns the command's exit code."""
+    """Make a request on a call from the microphone, and return the command's exit code."""
     request = checked_request(asked.kind, msgspec.json.encode(asked))
     stream = _opened(device)
 
     async def main() -> Decision | None:
         unlistening = msgspec.structs.replace(settings, source=(), http=None, tls_certificate=None, tls_key=None)
-        async with worker(unlistening, passing=True) as running:
+        async with worker(unlistening, create=request.kind == "enroll", is_temporary=True) as running:
             for _ in range(10 * _BROKER_SECONDS):
-                if running.bus.connected or not settings.mqtt:
+                if not (settings.mqtt and running.mqtt.problems()):
                     break
                 await asyncio.sleep(0.1)
             else:
-                raise InputError(f"the broker did not answer in {_BROKER_SECONDS} s")
+                raise InputError(f"the broker could not be used in {_BROKER_SECONDS} s: {running.mqtt.problems()[-1]}")
             try:
                 return await _converse(running, request, stream, seconds)
             except _portaudio().PortAudioError as error:

@@ -25,17 +25,21 @@ def serve(
     config: Config = None,
 ) -> None:
     """Take live calls, and publish decisions over MQTT."""
-    from streamsv.service import serving
+    from streamsv.service import supervisor
     from streamsv.settings import load_settings
 
     given = {"mqtt": mqtt, "source": source, "allow": allow, "http": http, "workers": workers, "phi": phi}
-    serving.serve(
-        load_settings(
-            config,
-            data=data,
-            model=model,
-            false_accept_rate=false_accept_rate,
-            false_reject_rate=false_reject_rate,
-            **given,
-        )
+    settings = load_settings(
+        config,
+        data=data,
+        model=model,
+        false_accept_rate=false_accept_rate,
+        false_reject_rate=false_reject_rate,
+        **given,
     )
+    if settings.http:
+        from streamsv.service.http.server import http_server  # aiohttp is slow to import.
+
+        supervisor.serve(settings, http_server)
+    else:
+        supervisor.serve(settings, None)

@@ -22,6 +22,8 @@ from streamsv.bus.broker import Broker
 from streamsv.bus.messages import CALL_EVENTS, DecisionEvent, EndEvent, PromptEvent
 from streamsv.bus.topics import Topics
 from streamsv.cli.words import COLOURS, describe
+from streamsv.service.embedded_broker import PASSWORD_FILE, USER
+from streamsv.service.secret_files import kept_secret
 from streamsv.service.worker import worker
 from streamsv.settings import Settings
 from streamsv.validation import Address
@@ -106,7 +108,8 @@ async def showcase() -> None:
         broker = Address(*probe.getsockname())
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(data=Path(folder), broker_port=broker.port, source=("audiosocket=127.0.0.1:0",))
-        async with worker(settings) as running, Broker(broker).client() as client, asyncio.timeout(120):
+        trusted = Broker(broker, username=USER, password=kept_secret(settings.data / PASSWORD_FILE))
+        async with worker(settings) as running, trusted.client(aiomqtt.Client) as client, asyncio.timeout(120):
             await client.subscribe(topics.worker(running.status.worker), qos=1)
             await anext(client.messages)
             await client.subscribe(f"{topics.prefix}/calls/#", qos=1)

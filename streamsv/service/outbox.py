@@ -1,153 +1,164 @@
 """Events on disk until the broker has acknowledged them, so that neither an outage nor a restart loses one."""
 
+import asyncio
 import itertools
-import json
 import logging
-import secrets
-import socket
 import sqlite3
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from streamsv.errors import InputError
+from streamsv.service.outbox_file import KeptTable, claim_file
 
 log = logging.getLogger(__name__)
 
 MAX_EVENTS = 1_000_000
-"""With this many waiting, the worker takes no new calls."""
+MAX_OUTCOMES = 100_000
+"""With this many events waiting for the broker, or outcomes for the store, the worker takes no new calls."""
+MAX_TRANSIENT = 10_000
+MAX_SET_ASIDE = 1000
 
-_SPEAKER = "json_extract(CAST(payload AS TEXT), '$.speaker')"
-_SCHEMA = """
-PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA secure_delete = ON;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS worker (name TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY, topic TEXT NOT NULL, payload BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS farewells (topic TEXT PRIMARY KEY, payload BLOB NOT NULL);
-COMMIT;
+_FLUSH_SECONDS = 0.08  # What was delivered is deleted at least so often.
+_PAGE = 500
+_AFTER = "SELECT number, topic, payload FROM events WHERE number > ? ORDER BY number"
+_SPEAKERS = """
+    SELECT number, json_extract(CAST(payload AS TEXT), '$.speaker') FROM events
+    WHERE number > ? AND number <= ? ORDER BY number LIMIT ?
 """
+_WITHOUT_VOICE = "CAST(json_replace(CAST(payload AS TEXT), '$.score', NULL, '$.same_handset', NULL) AS BLOB)"
 
 
-class Letter(NamedTuple):
+class QueuedMessage(NamedTuple):
+    """An event that is waiting. Numbers rise in the order of publishing."""
+
     number: int
     topic: str
     payload: bytes
 
 
-@dataclass
-class _Changes:
-    """What the file has yet to hear of."""
-
-    letters: dict[int, Letter]
-    withdrawn: set[int]
-    farewells: dict[str, bytes | None]
-
-
-def _claim_file(folder: Path) -> sqlite3.Connection:
-    """The first outbox that no running worker holds, so a restarted worker finds what it left."""
-    for slot in itertools.count(1):
-        path = folder / f"outbox-{slot}.db"
-        try:
-            path.touch(0o600)
-            database = sqlite3.connect(path, timeout=0)
-            database.executescript(_SCHEMA)
-            return database
-        except sqlite3.Error as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise InputError(f"cannot open the outbox {path}: {error}") from error
-            database.close()
-    raise AssertionError
-
-
 class Outbox:
-    """A queue of messages. If the disk fails it goes on in memory, and catches up when it can."""
+    """A queue of messages, and what else must outlive a worker. If the disk fails, it goes on in memory."""
 
     def __init__(self, folder: Path) -> None:
-        self._database = database = _claim_file(folder)
-        with database:
-            fresh_name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-            database.execute("INSERT INTO worker SELECT ? WHERE NOT EXISTS (SELECT 1 FROM worker)", [fresh_name])
-            database.execute("INSERT INTO events (topic, payload) SELECT topic, payload FROM farewells")
-            database.execute("DELETE FROM farewells")
-        self.worker: str = database.execute("SELECT name FROM worker").fetchone()[0]
-        """This outbox's owner, the same after a restart."""
-        first, last = database.execute("SELECT min(number), max(number) FROM events").fetchone()
+        self._database, self.worker = claim_file(folder)
+        self.farewells = KeptTable(self._database, "farewells", "topic")
+        """What to send on each topic at the next start, should this worker die first."""
+        self.outcomes = KeptTable(self._database, "outcomes", "record")
+        self.enrolments = KeptTable(self._database, "enrolments", "record")
+        self.transient: dict[str, bytes] = {}
+        """The latest message on each topic that is only worth having now. These are never written."""
+        self.has_news = asyncio.Event()
+        """Set when there is more to deliver."""
+        self.is_failing = False
+        self._n_written, last = self._database.execute("SELECT count(*), max(number) FROM events").fetchone()
         self._last_number: int = last or 0
-        self._delivered = self._erased = (first or 1) - 1
-        self._changes = _Changes({}, set(), {})
-        self.failing = False
+        self._unwritten: dict[int, QueuedMessage] = {}
+        self._removed: set[int] = set()
+        self._needs_flush = asyncio.Event()
 
     def __len__(self) -> int:
-        return self._last_number - self._delivered
+        """Count the messages that wait, and any that were removed from the file since the last flush."""
+        return self._n_written + len(self._unwritten)
+
+    @property
+    def is_full(self) -> bool:
+        return self.is_failing or len(self) >= MAX_EVENTS or len(self.outcomes) >= MAX_OUTCOMES
 
     def put(self, topic: str, payload: bytes) -> int:
+        """Queue a message, and return its number."""
         self._last_number += 1
-        self._changes.letters[self._last_number] = Letter(self._last_number, topic, payload)
+        self._unwritten[self._last_number] = QueuedMessage(self._last_number, topic, payload)
+        self._needs_flush.set()
         return self._last_number
 
-    def withdraw(self, number: int) -> None:
-        """Take back a letter, unless it has gone already. Another must have been put after it."""
-        self._changes.withdrawn.add(number)
+    def put_transient(self, topic: str, payload: bytes) -> None:
+        """Queue a message for QoS 0. It replaces one that still waits on its topic, and is dropped in an outage."""
+        if len(self.transient) < MAX_TRANSIENT:
+            self.transient[topic] = payload
+            self.has_news.set()
 
-    def set_farewell(self, topic: str, payload: bytes | None) -> None:
-        """What to send on `topic` at the next start, should this worker die first; None cancels it."""
-        self._changes.farewells[topic] = payload
+    def send_farewells(self) -> None:
+        """Queue what a worker that died has left to be said."""
+        for topic in list(self.farewells):
+            self.put(topic, self.farewells[topic])
+            self.farewells.discard(topic)
 
-    def oldest(self, count: int) -> list[Letter]:
-        query = "SELECT number, topic, payload FROM events WHERE number > ? ORDER BY number"
-        letters = itertools.chain(
-            map(Letter._make, self._database.execute(query, [self._delivered])), self._changes.letters.values()
-        )
-        return list(itertools.islice((x for x in letters if x.number not in self._changes.withdrawn), count))
+    def oldest(self, count: int, after: int = 0) -> list[QueuedMessage]:
+        """Return the first so many messages whose numbers are above `after`."""
+        written = map(QueuedMessage._make, self._database.execute(_AFTER, [after]))
+        waiting = (message for message in written if message.number not in self._removed)
+        unwritten = (message for message in self._unwritten.values() if message.number > after)
+        return list(itertools.islice(itertools.chain(waiting, unwritten), count))
 
-    def acknowledge(self, number: int) -> None:
-        """The broker has every letter up to this one."""
-        self._delivered = number
-        for delivered in list(itertools.takewhile(lambda n: n <= number, self._changes.letters)):
-            del self._changes.letters[delivered]
+    def remove(self, numbers: Iterable[int]) -> None:
+        """Drop messages that were delivered or are withdrawn, unless they are gone already."""
+        for number in numbers:
+            if not self._unwritten.pop(number, None):
+                self._removed.add(number)
+
+    def set_aside(self, message: QueuedMessage) -> None:
+        """Move a message that cannot be delivered to the file's table `set_aside`, without what it tells of a voice."""
+        self.remove([message.number])
+        keep = f"INSERT INTO set_aside (topic, payload) SELECT ?, {_WITHOUT_VOICE} FROM (SELECT ? AS payload)"
+        trim = "DELETE FROM set_aside WHERE number <= (SELECT max(number) FROM set_aside) - ?"
+        with suppress(sqlite3.Error), self._database:
+            self._database.execute(keep, [message.topic, message.payload])
+            self._database.execute(trim, [MAX_SET_ASIDE])
+
+    async def run(self) -> None:
+        """Put new messages on disk, and then on their way, until cancelled."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    await self._needs_flush.wait()
+            self.flush()
+            if self._needs_flush.is_set():
+                self._needs_flush.clear()
+                self.has_news.set()
 
     def flush(self) -> None:
         """Write what has changed, in one transaction."""
-        changes, database = self._changes, self._database
-        if not (changes.letters or changes.withdrawn or changes.farewells or self._erased < self._delivered):
+        tables = self.farewells, self.outcomes, self.enrolments
+        if not (self._unwritten or self._removed or any(table.changed for table in tables)):
             return
         try:
-            with database:
-                database.execute("DELETE FROM events WHERE number <= ?", [self._delivered])
-                database.executemany("INSERT INTO events VALUES (?, ?, ?)", changes.letters.values())
-                database.executemany("DELETE FROM events WHERE number = ?", zip(changes.withdrawn))
-                database.executemany("DELETE FROM farewells WHERE topic = ?", zip(changes.farewells))
-                farewells = ((topic, payload) for topic, payload in changes.farewells.items() if payload)
-                database.executemany("INSERT INTO farewells VALUES (?, ?)", farewells)
+            with self._database as database:
+                n_deleted = database.executemany("DELETE FROM events WHERE number = ?", zip(self._removed)).rowcount
+                database.executemany("INSERT INTO events VALUES (?, ?, ?)", self._unwritten.values())
+                for table in tables:
+                    table.write()
         except sqlite3.Error as error:
-            if not self.failing:
+            if not self.is_failing:
                 log.error("cannot write the outbox, so no new call is taken: %s", error)
-            self.failing = True
-        else:
-            self._changes, self._erased, self.failing = _Changes({}, set(), {}), self._delivered, False
+            self.is_failing = True
+            return
+        self.is_failing = False
+        self._n_written += len(self._unwritten) - n_deleted
+        self._unwritten.clear()
+        self._removed.clear()
+        for table in tables:
+            table.changed.clear()
 
-    def speakers(self) -> set[str]:
-        """Those whom the waiting letters name."""
+    def speakers_by_page(self) -> Iterator[dict[int, str]]:
+        """Give the speaker of each waiting message that names one, by its number. A page takes a millisecond or so."""
         self.flush()
-        with suppress(sqlite3.Error):
-            return {row[0] for row in self._database.execute(f"SELECT DISTINCT {_SPEAKER} FROM events") if row[0]}
-        return set()
+        after = 0
+        last = self._last_number
+        while rows := self._database.execute(_SPEAKERS, [after, last, _PAGE]).fetchall():
+            yield {number: speaker for number, speaker in rows if speaker}
+            after = rows[-1][0]
 
-    def redact(self, speakers: set[str]) -> bool:
-        """Take what was learnt from these voices out of the waiting letters, and all delivered ones out of the file."""
+    def redact(self, numbers: Iterable[int]) -> None:
+        """Take what was learnt from a voice out of these messages."""
+        with self._database:
+            self._database.executemany(f"UPDATE events SET payload = {_WITHOUT_VOICE} WHERE number = ?", zip(numbers))
+
+    def scrub(self) -> bool:
+        """Leave no earlier form of any message in the files, and say whether that worked."""
         self.flush()
-        blank = "CAST(json_replace(CAST(payload AS TEXT), '$.score', NULL, '$.same_handset', NULL) AS BLOB)"
-        query = f"UPDATE events SET payload = {blank} WHERE {_SPEAKER} IN (SELECT value FROM json_each(?))"
-        with suppress(sqlite3.Error):
-            with self._database:
-                self._database.execute(query, [json.dumps(list(speakers))])
-            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return not self.failing
-        return False
+        self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not self.is_failing
 
     def close(self) -> None:
         self.flush()

@@ -11,11 +11,12 @@ import msgspec
 
 from streamsv.errors import InputError
 from streamsv.plugin.interface import Address, Chosen, EventListener, Line, Source
-from streamsv.service.switchboard import Switchboard
+from streamsv.service.calls import CallManager
 from streamsv.settings import Settings, items_of, options_of
 
 
 def server_tls(settings: Settings) -> ssl.SSLContext | None:
+    """Load the operator's certificate, if the settings name one."""
     if not (settings.tls_certificate or settings.tls_key):
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -27,6 +28,7 @@ def server_tls(settings: Settings) -> ssl.SSLContext | None:
 
 
 def bind(address: Address, kind: socket.SocketKind, shared: bool) -> socket.socket:
+    """Return a non-blocking socket, listening if it is TCP. A `shared` one lets other workers bind its port too."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     if kind == socket.SOCK_STREAM:
         bound = socket.create_server(address, family=family, backlog=4096, reuse_port=shared)
@@ -40,17 +42,18 @@ def bind(address: Address, kind: socket.SocketKind, shared: bool) -> socket.sock
 
 
 class SourceHost:
-    """Refuses to be made for a source that anyone could reach."""
+    """The service as one source sees it. It refuses to be made for a source that anyone could reach."""
 
-    _switchboard: Switchboard
+    _calls: CallManager
 
     def __init__(self, name: str, source: Source, address: Address, settings: Settings, tls: ssl.SSLContext | None):
-        self.name, self._source, self.address, self.tls = name, source, address, tls
-        self.max_calls, self._shared, self._options = (
-            settings.max_calls,
-            settings.workers > 1,
-            options_of(settings, name),
-        )
+        self.name = name
+        self.address = address
+        self.tls = tls
+        self.max_calls = settings.max_calls
+        self._source = source
+        self._shared = settings.workers > 1
+        self._options = options_of(settings, name)
         try:
             networks = items_of(self._options.pop("allow", settings.allow))
             self._allowed = [ip_network(str(network), strict=False) for network in networks]
@@ -67,8 +70,8 @@ class SourceHost:
                 f"{name} on {address} could be reached by anyone; name the peers that may call with --allow{other}"
             )
 
-    def serve(self, switchboard: Switchboard) -> AbstractAsyncContextManager[Address]:
-        self._switchboard = switchboard
+    def serve(self, calls: CallManager) -> AbstractAsyncContextManager[Address]:
+        self._calls = calls
         return self._source(self, self.address)
 
     def options(self, kind: type[Chosen]) -> Chosen:
@@ -85,14 +88,16 @@ class SourceHost:
         return bind(address, kind, self._shared)
 
     def open(self, call_id: str, on_end: Callable[[], None], on_event: EventListener | None = None) -> Line:
-        return self._switchboard.open(call_id, self.name, on_end, on_event)
+        return self._calls.open(call_id, self.name, on_end, on_event)
 
     def every_tick(self, callback: Callable[[], None]) -> None:
-        self._switchboard.every_tick(callback)
+        self._calls.every_tick(callback)
 
 
 def find_sources(settings: Settings, tls: ssl.SSLContext | None) -> list[SourceHost]:
-    installed, named = entry_points(group="streamsv.sources"), [text.partition("=") for text in settings.source]
+    """Load each source that the settings name, from the installed entry points."""
+    installed = entry_points(group="streamsv.sources")
+    named = [text.partition("=") for text in settings.source]
     for name in (*(name for name, _, _ in named), *settings.options):
         if name not in installed.names:
             raise InputError(

@@ -8,27 +8,29 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
-class Helper:
-    def __init__(self, name: str, patience: float) -> None:
-        self.patience = patience
+class WorkerThread:
+    """Does jobs in the order given. Each is waited for `timeout` seconds at most."""
+
+    def __init__(self, name: str, timeout: float) -> None:
+        self.timeout = timeout
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
-    async def do(self, work: Callable[[], Answer]) -> Answer:
-        """Raises TimeoutError after `patience` seconds, or at once while one job has taken longer.
+    async def run(self, work: Callable[[], Result]) -> Result:
+        """Return what `work` does. Raises TimeoutError in time, or at once while one job has taken too long.
 
         Work that had begun by then may still take effect.
         """
-        if (since := self._busy_since) and time.monotonic() - since > self.patience:
+        if (since := self._busy_since) and time.monotonic() - since > self.timeout:
             raise TimeoutError
-        job: Future[Answer] = Future()
+        job: Future[Result] = Future()
         self._jobs.put((work, job))
-        async with asyncio.timeout(self.patience):
+        async with asyncio.timeout(self.timeout):
             return await asyncio.wrap_future(job)
 
     def close(self) -> None:
@@ -37,10 +39,10 @@ class Helper:
 
     def _work(self) -> None:
         while queued := self._jobs.get():
-            self._run(*queued)
-            del queued  # it may hold a voiceprint
+            self._do(*queued)
+            del queued  # It may hold a voiceprint.
 
-    def _run(self, work: Callable[[], Answer], job: Future[Answer]) -> None:
+    def _do(self, work: Callable[[], Result], job: Future[Result]) -> None:
         if job.set_running_or_notify_cancel():
             self._busy_since = time.monotonic()
             try:

@@ -1,4 +1,9 @@
 import json
+import select
+import ssl
+from contextlib import ExitStack, closing
+from http.client import HTTPSConnection
+from socket import create_connection
 from urllib.parse import quote
 
 import numpy as np
@@ -10,7 +15,7 @@ from streamsv.errors import InputError
 from streamsv.service.http.openapi import openapi
 from streamsv.service.http.tokens import Tokens
 from streamsv.settings import Settings
-from tests.support.peers import Dialler
+from tests.support.peers import Dialler, certificate
 from tests.support.platforms import encoded
 from tests.support.servers import AGENT, LOOPBACK, eventually
 from tests.support.speech import digits, path_of, speech
@@ -97,6 +102,9 @@ def test_bad_requests_are_named(serve):
         (400, "speaker", "POST", "/v1/calls/c/claim", {"text": "4711"}, {}),
         (413, "4096", "POST", "/v1/calls/c/claim", {"speaker": "x" * 5000}, {}),
         (400, "limit", "GET", "/v1/speakers?limit=0", None, {}),
+        (400, "chalenge", "POST", "/v1/calls/c/claim", {"speaker": "x", "chalenge": True}, {}),
+        (400, "challenge", "POST", "/v1/calls/c/claim?challenge=true", {"speaker": "x"}, {}),
+        (400, "text", "POST", "/v1/speakers/linda/verify?text=4711", wav("linda"), {}),
         (400, "control", "GET", "/v1/speakers/%00", None, {}),
         (404, "Not Found", "GET", "/v1/nothing", None, {}),
     ]:
@@ -137,3 +145,42 @@ def test_a_live_call_is_claimed_followed_and_caught_by_the_watchlist(serve, bus)
     metrics = service.http("GET", "/metrics", token="")[1].splitlines()
     assert {'streamsv_decisions_total{decision="accept"} 1.0', "streamsv_watchlist_hits_total 1.0"} <= set(metrics)
     assert service.http("GET", "/v1/calls")[1] == {"total": 0, "calls": [], "complete": True}
+
+
+def test_a_call_that_has_ended_says_so(serve, bus):
+    service = serve()
+    url = f"/v1/calls/{(line := Dialler(service.port)).id}"
+    bus.request(line.id, "claim", {"speaker": "linda"})
+    eventually(lambda: line.say(speech("linda")[:40_000]) and service.http("GET", url)[1].get("verified"))
+    line.hang_up()
+    assert bus.first(line.id, "end")["verified"] == "linda"
+    view = service.http("GET", url)[1]
+    assert (view["ended"], view["verified"], view["requests"][0]["decision"]) == ("hangup", None, "accept")
+    assert service.http("POST", f"{url}/enroll", {"speaker": "late"}) == (410, {"error": "the call has ended"})
+
+
+def test_a_slow_upload_loses_its_place(serve):
+    service = serve()
+    head = f"POST /v1/speakers/linda/verify HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {AGENT}\r\n"
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(create_connection((LOOPBACK, service.http_port), 60)) for _ in range(8)]
+        for connection in stalled:
+            connection.sendall(f"{head}Content-Length: 99999\r\n\r\nRIFF".encode())
+        eventually(
+            lambda: service.http("POST", "/v1/speakers/linda/verify", wav("linda"))[0] == 200 and answered(stalled)
+        )
+        assert [connection.recv(12) for connection in answered(stalled)] == [b"HTTP/1.1 408"]
+
+
+def answered(connections):
+    return select.select(connections, [], [], 0.1)[0]
+
+
+def test_with_a_certificate_only_the_probes_answer_plain_http(serve, tmp_path):
+    file, key = certificate(tmp_path)
+    service = serve(tls_certificate=file, tls_key=key)
+    assert {service.http("GET", path)[0] for path in ("/healthz", "/readyz", "/readyz/calls", "/metrics")} == {200}
+    assert {service.http("GET", path)[0] for path in ("/", "/v1/calls", "/v1/microphone")} == {400}
+    with closing(HTTPSConnection(LOOPBACK, service.http_port, context=ssl.create_default_context(cafile=file))) as tls:
+        tls.request("GET", "/v1/calls", headers={"Authorization": f"Bearer {AGENT}"})
+        assert tls.getresponse().status == 200

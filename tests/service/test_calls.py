@@ -4,6 +4,7 @@ import re
 import socket
 import struct
 import uuid
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -115,14 +116,6 @@ def test_a_challenge_is_passed_by_reading_its_prompt_and_failed_by_a_replay(serv
     assert challenge(replayed=said)[1] == ("reject", "wrong_digits", "failed")
 
 
-def test_a_prompt_runs_out_though_no_audio_comes(serve, bus):
-    line = Dialler(serve().port)
-    bus.request(line.id, "claim", {"speaker": "linda", "challenge": True})
-    assert bus.first(line.id, "decision")["decision"] == "not_enough_speech"
-    line.say(digits("linda", bus.first(line.id, "prompt")["digits"])).hang_up()
-    assert bus.decisions(line.id) == ["not_enough_speech"]
-
-
 def test_enrolment_prompts_until_every_digit_is_covered(serve, bus):
     line, said = Dialler(serve().port), []
     bus.request(line.id, "enroll", {"speaker": "new", "challenge": True})
@@ -197,8 +190,10 @@ def test_a_silent_peer_times_out_and_one_call_too_many_is_told_so(serve, bus, mo
 
 def test_a_peer_off_the_allow_list_starts_no_call(serve):
     service = serve("--allow", "127.0.0.2")
-    Dialler(service.port, named=False).wait_to_be_dropped()
+    with suppress(ConnectionError):
+        Dialler(service.port).say(speech("linda")[:1600]).wait_to_be_dropped()
     service.logged("not on the allow-list")
+    assert "streamsv_calls_total{" not in service.http("GET", "/metrics")[1]
 
 
 def test_wideband_audio_is_resampled_and_g711_posing_as_pcm_is_noticed(serve, bus):

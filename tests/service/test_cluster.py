@@ -96,7 +96,7 @@ def test_a_draining_worker_finishes_its_calls_and_takes_no_more(serve, bus):
 
 
 def test_workers_share_the_ports_and_one_that_is_killed_comes_back(serve, bus):
-    service = serve("--workers", 2)
+    service = serve("--workers", 2, max_open_claims=30)
     service.logged("connected to the broker", 2)
     lines = [Dialler(service.port) for _ in range(30)]
     eventually(lambda: service.http("GET", "/v1/calls")[1]["total"] == 30)

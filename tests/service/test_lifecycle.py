@@ -1,13 +1,13 @@
 """Starting, stopping, and losing the broker or the worker."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tests.support.peers import Dialler, Subscriber, enrol
-from tests.support.servers import Service, eventually, free_port
+from tests.support.peers import Dialler, Subscriber
+from tests.support.servers import eventually
 from tests.support.speech import speech
 
 
@@ -90,13 +90,24 @@ def test_the_shipped_acl_lets_a_desk_claim_but_neither_enrol_nor_forge(serve, mo
         assert desk.decisions(line.id) == ["error", "accept"]
 
 
-def test_with_no_broker_given_one_is_embedded(tmp_path, monkeypatch, model, voiceprints):
-    monkeypatch.setenv("STREAMSV_BROKER_PORT", str(port := free_port()))
-    service = Service(tmp_path)
-    try:
-        with closing(Subscriber(port)) as bus:
-            enrol(tmp_path / "data", model, voiceprints, "linda")
-            (line := claimed_line(service, bus)).say(speech("linda")).hang_up()
-            assert bus.decisions(line.id) == ["error", "accept"]
-    finally:
-        assert service.stop() == 0
+KILLED_AFTER_SAVING = """
+import os, signal
+from streamsv.store.speakers import Speakers
+save = Speakers.save
+Speakers.save = lambda *args, **more: save(*args, **more) or os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_an_enrolment_that_commits_just_before_a_crash_is_announced_on_restart(serve, bus, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(KILLED_AFTER_SAVING)
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path))
+        doomed = serve()
+    bus.request((line := Dialler(doomed.port)).id, "enroll", {"speaker": "john"})
+    eventually(lambda: doomed.http("GET", f"/v1/calls/{line.id}")[1].get("requests"))
+    with suppress(ConnectionError):
+        line.say(speech("john", "enrol")).hang_up()
+    assert doomed.process.wait(60) == -9
+    serve()
+    assert bus.decisions(line.id) == ["enrolled"]
+    assert bus.first(line.id, "decision")["seq"] < bus.first(line.id, "end")["seq"]

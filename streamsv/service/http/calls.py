@@ -1,5 +1,6 @@
-"""The routes for live calls, on whichever worker they are."""
+"""The routes for calls, on whichever worker they are."""
 
+import time
 from functools import partial
 from http import HTTPStatus
 
@@ -7,55 +8,72 @@ import msgspec
 
 from streamsv.bus.messages import CallView, ClaimRequest, EnrollRequest, Request
 from streamsv.bus.topics import Topics, canonical
-from streamsv.service.http.desk import Desk, RefusedError
+from streamsv.service.cluster import Calls, Limit
+from streamsv.service.http.context import ApiContext
+from streamsv.service.http.errors import RefusedError
 from streamsv.service.http.routes import missing, route
 from streamsv.service.http.tokens import Role, User
-from streamsv.service.roll import Calls, Limit
 from streamsv.store.audit import AuditEntry
 
 
-class Newest(msgspec.Struct):
+class Newest(msgspec.Struct, forbid_unknown_fields=True):
+    """How many calls to list."""
+
     limit: Limit = 100
 
 
 @route("GET", "/calls", Role.AGENT)
-async def list_calls(desk: Desk, query: Newest) -> Calls:
-    """The newest live calls."""
-    return await desk.worker.roll.calls(query.limit)
+async def list_calls(api: ApiContext, query: Newest) -> Calls:
+    """List the newest live calls."""
+    return await api.worker.directory.calls(query.limit)
 
 
 @route("GET", "/calls/{call}", Role.AGENT)
-async def show_call(desk: Desk, call: str) -> CallView:
-    """A live call, with its latest decision."""
-    found = await desk.worker.roll.calls(1, canonical(call))
+async def show_call(api: ApiContext, call: str) -> CallView:
+    """Show a call that is live or has lately ended, with who is verified and every request's decision."""
+    found = await api.worker.directory.calls(1, canonical(call))
     if not (found.calls or found.complete):
         raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the call is not here, and some worker did not answer")
     if not found.calls:
-        raise missing("no live call has that id")
+        raise missing("no call that is live or has lately ended has that id")
     return found.calls[0]
 
 
 @route("POST", "/calls/{call}/claim", Role.AGENT, HTTPStatus.ACCEPTED)
-async def claim_call(desk: Desk, user: User, call: str, body: ClaimRequest) -> None:
+async def claim_call(api: ApiContext, user: User, call: str, body: ClaimRequest) -> None:
     """Claim, before or after the audio starts. The decision comes on the bus, and shows in the call."""
-    await _pass_on(desk, user, canonical(call), body)
+    await _pass_on(api, user, canonical(call), body)
 
 
 @route("POST", "/calls/{call}/enroll", Role.ADMIN, HTTPStatus.ACCEPTED)
-async def enroll_call(desk: Desk, user: User, call: str, body: EnrollRequest) -> None:
+async def enroll_call(api: ApiContext, user: User, call: str, body: EnrollRequest) -> None:
     """Enrol from a live call."""
-    await _pass_on(desk, user, canonical(call), body)
+    await _pass_on(api, user, canonical(call), body)
 
 
-async def _pass_on(desk: Desk, user: User, call: str, request: Request) -> None:
-    """Over the bus a request has no name on it, so the audit trail gets that first."""
-    worker = desk.worker
-    if call in worker.switchboard.sessions:
-        return worker.switchboard.request(call, request, user.actor)
-    await desk.ask(
-        partial(desk.store.audit.note, AuditEntry(user.actor, request.kind, request.speaker, "passed_on", call))
-    )
+async def _pass_on(api: ApiContext, user: User, call: str, request: Request) -> None:
+    """Hand a request to its call. Over the bus it has no name on it, so the audit trail gets that first."""
+    worker = api.worker
+    if (line := worker.calls.lines.get(call)) and not line.is_closed:
+        line.request(request, user.actor)
+        return
+    if await _has_just_ended(api, call):
+        raise RefusedError(HTTPStatus.GONE, "the call has ended")
+    entry = AuditEntry(user.actor, request.kind, request.speaker, "passed_on", call)
+    await api.ask(partial(api.store.audit.note, entry))
     topic = Topics(worker.settings.topic_prefix).call(call, request.kind)
-    if not await worker.bus.send_now(topic, msgspec.json.encode(request)):
-        raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the call is not on this worker, and the broker is away")
-    return None
+    if not await worker.mqtt.send_now(topic, msgspec.json.encode(request)):
+        raise RefusedError(
+            HTTPStatus.SERVICE_UNAVAILABLE, "the call is not on this worker, and the broker is away or refuses it"
+        )
+
+
+async def _has_just_ended(api: ApiContext, call: str) -> bool:
+    """Say whether a call with this id ended within `claim_seconds`, and none has taken the id since."""
+    worker = api.worker
+    last = worker.calls.lines.get(call) or worker.calls.ended.get(call)
+    if not last or time.monotonic() - last.last_heard > worker.settings.claim_seconds:
+        return False
+    found = await worker.directory.calls(1, call)
+    closing = worker.calls.lines.get(call)
+    return all(view.ended or (closing and closing.is_closed) for view in found.calls)

@@ -6,12 +6,13 @@ from typing import Any, get_args
 import msgspec
 
 from streamsv.service.http import calls, voices  # noqa: F401 (they register the routes)
-from streamsv.service.http.desk import TEXT_HEADER
 from streamsv.service.http.routes import ROUTES, Problem, Route
+from streamsv.service.http.uploads import TEXT_HEADER
 
-_OPEN = {
+PROBES = {
     "/healthz": "200 while the process runs.",
     "/readyz": "200 if calls can be served, or else 503 and the causes.",
+    "/readyz/calls": "200 if new calls are taken, though the broker or the store be away. It is for balancers.",
     "/metrics": "Prometheus's metrics.",
 }
 
@@ -59,7 +60,9 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
 
 def openapi() -> dict[str, Any]:
     schemas = _Schemas()
-    paths: dict[str, Any] = {path: {"get": {"responses": {"default": {"description": _OPEN[path]}}}} for path in _OPEN}
+    paths: dict[str, Any] = {
+        path: {"get": {"responses": {"default": {"description": PROBES[path]}}}} for path in PROBES
+    }
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
     return {

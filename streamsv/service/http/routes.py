@@ -1,6 +1,6 @@
 """Routes as typed functions, from which both the parsing of a request and the OpenAPI document follow.
 
-A function takes the Desk, then by name: `user`, each id in its path, and any of `query`, `body` and `upload`.
+A function takes the ApiContext, then by name: `user`, each id in its path, and any of `query`, `body` and `upload`.
 """
 
 import asyncio
@@ -17,7 +17,8 @@ from aiohttp import web
 
 from streamsv.bus.messages import MAX_REQUEST_BYTES, checked_request
 from streamsv.errors import InputError
-from streamsv.service.http.desk import Desk, RefusedError
+from streamsv.service.http.context import ApiContext
+from streamsv.service.http.errors import RefusedError
 from streamsv.service.http.tokens import Role
 from streamsv.validation import checked_text
 
@@ -25,7 +26,13 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 _BODY_SECONDS = 10
 
 
+class _NoQuery(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
 class Problem(msgspec.Struct):
+    """The cause of a refusal or a failure."""
+
     error: str
 
 
@@ -35,6 +42,8 @@ def json_response(value: Any, status: int = HTTPStatus.OK) -> web.Response:
 
 @dataclass(frozen=True)
 class Route:
+    """One method and path, with the function that answers it and that function's type hints."""
+
     method: str
     path: str
     role: Role
@@ -50,12 +59,13 @@ class Route:
     def summary(self) -> str:
         return inspect.getdoc(self.function) or ""
 
-    async def answer(self, desk: Desk, request: web.Request) -> web.Response:
+    async def answer(self, api: ApiContext, request: web.Request) -> web.Response:
+        """Check the token, parse what the function asks for, and call it."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        given: dict[str, Any] = {"user": desk.user(token.strip() if scheme.lower() == "bearer" else "", self.role)}
+        given: dict[str, Any] = {"user": api.user(token.strip() if scheme.lower() == "bearer" else "", self.role)}
         given |= {name: checked_text(request.match_info[name], name) for name in self.ids}
         try:
-            given["query"] = msgspec.convert(dict(request.query), self.hints.get("query", Any), strict=False)
+            given["query"] = msgspec.convert(dict(request.query), self.hints.get("query", _NoQuery), strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"bad query: {error}") from error
         if "body" in self.hints:
@@ -64,8 +74,8 @@ class Route:
             given["body"] = checked_request(self.hints["body"].kind, data)
         async with AsyncExitStack() as stack:
             if "upload" in self.hints:
-                given["upload"] = await stack.enter_async_context(desk.upload(request))
-            result = await self.function(desk, **{name: value for name, value in given.items() if name in self.hints})
+                given["upload"] = await stack.enter_async_context(api.upload(request))
+            result = await self.function(api, **{name: value for name, value in given.items() if name in self.hints})
         return web.Response(status=self.status) if result is None else json_response(result, self.status)
 
 
@@ -73,6 +83,8 @@ ROUTES: list[Route] = []
 
 
 def route(method: str, path: str, role: Role, status: HTTPStatus = HTTPStatus.OK) -> Callable[[Handler], Handler]:
+    """Register the decorated function under /v1, for users with this role."""
+
     def register(function: Handler) -> Handler:
         ROUTES.append(Route(method, f"/v1{path}", role, status, function, get_type_hints(function)))
         return function

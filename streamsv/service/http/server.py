@@ -16,10 +16,12 @@ from aiohttp import web
 from streamsv.errors import InputError
 from streamsv.plugin.sockets import Acceptor
 from streamsv.service import metrics
-from streamsv.service.http.desk import MAX_UPLOAD_BYTES, Desk, RefusedError
+from streamsv.service.http.context import ApiContext
+from streamsv.service.http.errors import RefusedError
 from streamsv.service.http.microphone import microphone
-from streamsv.service.http.openapi import openapi
+from streamsv.service.http.openapi import PROBES, openapi
 from streamsv.service.http.routes import ROUTES, Problem, json_response
+from streamsv.service.http.uploads import MAX_UPLOAD_BYTES
 from streamsv.service.sources import bind
 from streamsv.service.worker import Worker
 from streamsv.store.database import StoreError
@@ -27,7 +29,7 @@ from streamsv.store.speakers import ConflictError
 from streamsv.validation import Address
 
 log = logging.getLogger(__name__)
-_unheard = logging.Logger("aiohttp", logging.CRITICAL + 1)  # it would log a bad request's lines, a token among them
+_silenced = logging.Logger("aiohttp", logging.CRITICAL + 1)  # it would log a bad request's lines, a token among them
 
 _CONSOLE = Path(__file__).parent / "console"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -70,6 +72,7 @@ class _Door:
 
 
 def _problem(error: Exception) -> tuple[int, str]:
+    """Return the status for an exception, and what the sender may be told."""
     match error:
         case RefusedError():
             return error.status, str(error)
@@ -102,23 +105,37 @@ async def _as_json(request: web.Request, handler: _Handler) -> web.StreamRespons
     return response
 
 
+@web.middleware
+async def _secure_only(request: web.Request, handler: _Handler) -> web.StreamResponse:
+    """Where there is a certificate, answer plain HTTP only for probes, which carry no secret."""
+    if not request.secure and request.path not in PROBES:
+        raise RefusedError(HTTPStatus.BAD_REQUEST, "this server speaks HTTPS")
+    return await handler(request)
+
+
 def _open_routes(worker: Worker) -> list[web.RouteDef]:
+    """Return the routes that need no token."""
+
     def get(path: str, make: Callable[[], web.Response]) -> web.RouteDef:
         async def handler(_: web.Request) -> web.Response:
             return make()
 
         return web.get(path, handler)
 
-    def readiness() -> web.Response:
-        found = worker.problems()
-        return web.json_response({"ready": not found, "problems": found}, status=503 if found else 200)
+    def readiness(problems: list[str]) -> web.Response:
+        return web.json_response({"ready": not problems, "problems": problems}, status=503 if problems else 200)
+
+    def takes_calls() -> web.Response:
+        refusal = worker.calls.refusal()
+        return readiness([refusal] if refusal else [])
 
     def page(file: Path) -> web.Response:
         return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
 
     return [
         get("/healthz", lambda: web.json_response({"healthy": True})),
-        get("/readyz", readiness),
+        get("/readyz", lambda: readiness(worker.problems())),
+        get("/readyz/calls", takes_calls),
         get("/metrics", lambda: web.Response(body=metrics.exposition(), content_type="text/plain", charset="utf-8")),
         get("/openapi.json", partial(json_response, openapi())),
         *(get(f"/{file.name.removesuffix('index.html')}", partial(page, file)) for file in _CONSOLE.iterdir()),
@@ -127,20 +144,22 @@ def _open_routes(worker: Worker) -> list[web.RouteDef]:
 
 @asynccontextmanager
 async def http_server(worker: Worker, address: Address, tls: ssl.SSLContext | None) -> AsyncIterator[Address]:
-    with closing(Desk(worker)) as desk:
+    """Serve a worker's API and console, and give the address that is bound."""
+    with closing(ApiContext(worker)) as api:
         door = _Door()
-        app = web.Application(middlewares=[door.middleware, _as_json], client_max_size=MAX_UPLOAD_BYTES + 1)
-        app.add_routes([*_open_routes(worker), web.get("/v1/microphone", partial(microphone, desk))])
-        app.add_routes(web.route(r.method, r.path.replace("}", ":[^/]+}"), partial(r.answer, desk)) for r in ROUTES)
+        middlewares = [door.middleware, _as_json, *([_secure_only] if tls else [])]
+        app = web.Application(middlewares=middlewares, client_max_size=MAX_UPLOAD_BYTES + 1)
+        app.add_routes([*_open_routes(worker), web.get("/v1/microphone", partial(microphone, api))])
+        app.add_routes(web.route(r.method, r.path.replace("}", ":[^/]+}"), partial(r.answer, api)) for r in ROUTES)
         limits: dict[str, Any] = {"keepalive_timeout": _IDLE_SECONDS, "auto_decompress": False}
         runner = web.AppRunner(
-            app, access_log=None, logger=_unheard, shutdown_timeout=1, handle_signals=False, **limits
+            app, access_log=None, logger=_silenced, shutdown_timeout=1, handle_signals=False, **limits
         )
         await runner.setup()
         assert runner.server
         try:
             listener = bind(address, socket.SOCK_STREAM, worker.settings.workers > 1)
-            with closing(Acceptor(door, listener, partial(door.protocol, runner.server), tls)):
+            with closing(Acceptor(door, listener, partial(door.protocol, runner.server), tls, plain_too=True)):
                 yield Address.of(listener)
         finally:
             await runner.cleanup()

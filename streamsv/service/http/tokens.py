@@ -2,15 +2,11 @@
 
 import hashlib
 import logging
-import os
-import secrets
-from contextlib import suppress
 from enum import StrEnum
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from streamsv.errors import InputError
+from streamsv.service.secret_files import kept_secret
 from streamsv.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,20 +35,14 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def _first_token(path: Path) -> str:
-    """Of workers that start together, one makes it."""
-    with NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-        print(secrets.token_urlsafe(24), file=draft, flush=True)
-        os.link(draft.name, path)
-    return path.read_text().strip()
-
-
 class Tokens:
+    """The users of the setting `tokens`, or else one administrator whose token is in the data folder."""
+
     def __init__(self, settings: Settings) -> None:
         self._users: dict[bytes, User] = {}
         if not (entries := settings.tokens):
             path = settings.data / "admin.token"
-            entries = (f"admin:admin:{(path.exists() and path.read_text().strip()) or _first_token(path)}",)
+            entries = (f"admin:admin:{kept_secret(path)}",)
             log.info("the token for the console and the API is in %s", path)
         for number, entry in enumerate(entries, 1):
             name, role, token = [*entry.split(":", 2), "", ""][:3]

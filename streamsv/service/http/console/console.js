@@ -118,7 +118,8 @@ find("#talk").onsubmit = handler(async ({target, submitter}) => {
     for (const button of target.querySelectorAll("button")) button.disabled = calling !== (button.id === "hang-up");
     (calling ? find("#hang-up") : submitter).focus();
   };
-  const request = {speaker: target.speaker.value, challenge: target.challenge.checked, consent: target.consent.value || null};
+  const request = {speaker: target.speaker.value, challenge: target.challenge.checked};
+  if (submitter.value === "enroll") request.consent = target.consent.value || null;
   busy(true);
   await talk(token(), submitter.value, request).finally(() => busy(false));
 });

@@ -12,12 +12,16 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from multiprocessing.process import BaseProcess
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from streamsv.errors import InputError
 from streamsv.service.loop import run
 from streamsv.settings import Settings
+
+if TYPE_CHECKING:
+    from streamsv.service.worker import HttpServer
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +30,16 @@ _BAD_SETTINGS = 2  # a worker's exit code
 
 
 class _Thinning(logging.Filter):
-    """So that a flood of bad packets or requests does not become a flood of lines."""
+    """Keeps a flood of bad packets or requests from becoming a flood of lines in the log."""
 
     def __init__(self) -> None:
-        self._second, self._counts = 0, Counter[object]()
+        self._second = 0
+        self._counts = Counter[object]()
 
     def filter(self, record: logging.LogRecord) -> bool:
         if (second := int(time.monotonic())) != self._second:
-            self._second, self._counts = second, Counter()
+            self._second = second
+            self._counts.clear()
         self._counts[record.pathname, record.lineno] += 1
         return self._counts[record.pathname, record.lineno] <= _LINES_A_SECOND
 
@@ -50,11 +56,12 @@ def _on_signals(callback: Callable[[int], None]) -> None:
         signal.signal(number, lambda received, _: loop.call_soon_threadsafe(callback, received))
 
 
-async def _work(settings: Settings) -> None:
-    """SIGTERM drains; SIGINT ends the calls now."""
+async def _work(settings: Settings, http_server: "HttpServer | None") -> None:
+    """Run a worker in this process. SIGTERM drains it, and SIGINT ends its calls now."""
     from streamsv.service.worker import worker
 
-    signalled, interrupted = asyncio.Event(), asyncio.Event()
+    signalled = asyncio.Event()
+    interrupted = asyncio.Event()
 
     def stop(number: int) -> None:
         signalled.set()
@@ -68,26 +75,26 @@ async def _work(settings: Settings) -> None:
     _on_signals(stop)
     if parent := multiprocessing.parent_process():
         asyncio.get_running_loop().add_reader(parent.sentinel, orphaned, parent.sentinel)
-    async with worker(settings) as running:
+    async with worker(settings, http_server) as running:
         await signalled.wait()
         deadline = time.monotonic() + settings.drain_seconds
-        if n_calls := running.switchboard.drain():
+        if n_calls := running.calls.drain():
             log.info("stopping: %d calls have %g s to finish", n_calls, settings.drain_seconds)
-        while running.switchboard.drain() and time.monotonic() < deadline and not interrupted.is_set():  # noqa: ASYNC110
+        while running.calls.drain() and time.monotonic() < deadline and not interrupted.is_set():  # noqa: ASYNC110
             await asyncio.sleep(0.1)
 
 
-def _child(settings: Settings) -> None:
+def _child(settings: Settings, http_server: "HttpServer | None") -> None:
     _start_logging()
     try:
-        run(_work(settings))
+        run(_work(settings, http_server))
     except (InputError, OSError) as error:
         log.error("%s", error)
         sys.exit(_BAD_SETTINGS)
 
 
-async def _supervise(settings: Settings) -> None:
-    """A worker that dies is started again. One that cannot start the first time stops them all."""
+async def _supervise(settings: Settings, http_server: "HttpServer | None") -> None:
+    """Run several workers. One that dies is started again, and one that cannot start at first stops them all."""
     from prometheus_client.multiprocess import mark_process_dead
 
     from streamsv.store.store import Store
@@ -95,7 +102,8 @@ async def _supervise(settings: Settings) -> None:
     stopping = failed = False
 
     def start() -> BaseProcess:
-        (process := multiprocessing.get_context("spawn").Process(target=_child, args=[settings])).start()
+        process = multiprocessing.get_context("spawn").Process(target=_child, args=[settings, http_server])
+        process.start()
         log.info("started a worker, process %s", process.pid)
         return process
 
@@ -110,10 +118,10 @@ async def _supervise(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory())
         if not settings.mqtt:
-            from streamsv.service.broker import embedded_broker
+            from streamsv.service.embedded_broker import embedded_broker
 
-            address = await stack.enter_async_context(embedded_broker(settings.broker_port))
-            settings = msgspec.structs.replace(settings, mqtt=f"mqtt://{address}")
+            url = await stack.enter_async_context(embedded_broker(settings))
+            settings = msgspec.structs.replace(settings, mqtt=url)
         first = [start() for _ in range(settings.workers)]
         workers = list(first)
         _on_signals(stop)
@@ -132,8 +140,9 @@ async def _supervise(settings: Settings) -> None:
         raise InputError("a worker could not start; the log above says why")
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, http_server: "HttpServer | None") -> None:
+    """Take calls until a signal comes, in this process or in several."""
     if settings.workers > 1 and sys.platform != "linux":
         raise InputError("only Linux shares a port's calls among several workers")
     _start_logging()
-    run(_supervise(settings) if settings.workers > 1 else _work(settings))
+    run((_supervise if settings.workers > 1 else _work)(settings, http_server))
