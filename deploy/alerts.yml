@@ -12,7 +12,17 @@ groups:
       - alert: StreamsvBrokerAway
         expr: streamsv_broker_up == 0
         for: 30s
-        annotations: {summary: "Decisions wait in the outbox, and claims over MQTT are lost."}
+        annotations: {summary: "The broker is away, or refuses the worker's topics. /readyz says which."}
+      - alert: StreamsvNoKey
+        expr: streamsv_key_up == 0
+        for: 30s
+        annotations: {summary: "The store's key is missing, so nobody can enrol. Put it back before a restart."}
+      - alert: StreamsvDamagedWatchlist
+        expr: streamsv_damaged_watchlist_entries > 0
+        annotations: {summary: "Calls are not screened against an entry. The log names it."}
+      - alert: StreamsvEventsSetAside
+        expr: increase(streamsv_set_aside_events_total[1h]) > 0
+        annotations: {summary: "The broker would not take an event, most likely for its size."}
       - alert: StreamsvRefusingCalls
         expr: rate(streamsv_ends_total{reason="overloaded"}[5m]) > 0
         for: 1m

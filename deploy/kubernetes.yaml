@@ -49,8 +49,8 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
+          readinessProbe:  # a pod that has lost the broker or the store is no worse than the others
+            httpGet: {path: /readyz/calls, port: http}
             periodSeconds: 2
             failureThreshold: 1
           securityContext:
