@@ -10,6 +10,13 @@ from streamsv.cli.options import Channel, Config, FalseAcceptRate, FalseRejectRa
 from streamsv.errors import InputError
 
 
+def _refuse_to_overwrite(inputs: set[Path], outputs: list[Path]) -> None:
+    """Raise InputError if an output is one of the inputs, under any name."""
+    for output in filter(Path.exists, outputs):
+        if any(path.exists() and output.samefile(path) for path in inputs):
+            raise InputError(f"{output} is an input of this evaluation, and would be overwritten; choose another name")
+
+
 def evaluate(
     enroll: Annotated[Path, Option(metavar="LIST", help="Columns: speaker, path; text if any.")],
     trials: Annotated[
@@ -31,16 +38,16 @@ def evaluate(
     """Measure error rates on a list of trials. The store is not touched."""
     from collections import Counter
 
-    from streamsv.cli.tables import print_table
+    from streamsv.cli.tables import print_table, printable
     from streamsv.engine.engine import Engine
     from streamsv.evaluation import metrics
     from streamsv.evaluation.lists import read_list
-    from streamsv.evaluation.report import write_report, write_scores
+    from streamsv.evaluation.report import report_files, write_report, write_scores
     from streamsv.evaluation.trials import evaluate as run_trials
     from streamsv.handset.compensation import Approach
     from streamsv.settings import load_settings
     from streamsv.verify.model import Model
-    from streamsv.verify.scorer import Policy
+    from streamsv.verify.policy import Policy
 
     settings = load_settings(
         config, model=model, false_accept_rate=false_accept_rate, false_reject_rate=false_reject_rate, phi=phi
@@ -53,12 +60,14 @@ def evaluate(
     enrolments, claims = read_list(enroll, channel, digits=True), read_list(trials, channel, digits=True)
     if report and all(claim.target is None for claim in claims):
         raise InputError(f"a report needs the answers, and {trials} has no target column")
+    inputs = {enroll, trials, *(entry.recording.path for entry in (*enrolments, *claims)), *filter(None, [config])}
+    _refuse_to_overwrite(inputs, [*filter(None, [scores]), *(report_files(report) if report else [])])
     for folder in filter(None, [scores and scores.parent, report]):
         folder.mkdir(parents=True, exist_ok=True)
 
     results = run_trials(engine, enrolments, claims)
     for speaker, complaint in results.complaints.items():
-        print(f"warning: enrolment of {speaker}: {complaint}", file=sys.stderr)
+        print(printable(f"warning: enrolment of {speaker}: {complaint}"), file=sys.stderr)
     if scores:
         write_scores(scores, results)
     if conditions := metrics.conditions(claims, results):

@@ -24,6 +24,7 @@ from streamsv.cli import (
     watch,
     watchlist,
 )
+from streamsv.cli.tables import printable
 from streamsv.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -69,5 +70,5 @@ def main() -> None:
     try:
         app(prog_name="streamsv")
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)

@@ -21,8 +21,8 @@ def watch(
 
     from streamsv.bus.client import Client
     from streamsv.bus.messages import Event
-    from streamsv.cli.tables import print_json
-    from streamsv.cli.words import describe, printable
+    from streamsv.cli.tables import print_json, printable
+    from streamsv.cli.words import describe
     from streamsv.service.loop import run
     from streamsv.settings import load_settings
 

@@ -10,16 +10,17 @@ from streamsv.bus.messages import (
     Status,
     WatchlistEvent,
 )
+from streamsv.cli.tables import printable
 
 COLOURS = {"accept": "bold green", "enrolled": "bold", "reject": "bold red", "revoked": "bold red"}
 
 
-def printable(text: str) -> str:
-    """What came from elsewhere must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
 def describe(event: Event | Status) -> str:
+    """Say in one line what an event tells."""
+    return printable(_description(event))
+
+
+def _description(event: Event | Status) -> str:
     if isinstance(event, Status):
         return " ".join([event.status, *event.sources])
     if isinstance(event, EndEvent):

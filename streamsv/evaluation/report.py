@@ -37,7 +37,14 @@ img {{ display: block; max-width: 100%; margin: 2em 0 }}</style>
 """
 
 
+def report_files(folder: Path) -> list[Path]:
+    """List the files that `write_report` writes."""
+    names = "conditions.tsv", "handsets.tsv", "det.png", "scores.png", "handsets.png", "index.html"
+    return [folder / name for name in names]
+
+
 def write_scores(path: Path, results: Results) -> None:
+    """Write each trial's score, decision and handset as TSV, in the order of the trials."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(["score", "decision", "handset"])
@@ -46,6 +53,7 @@ def write_scores(path: Path, results: Results) -> None:
 
 
 def write_report(folder: Path, caption: str, found: list[Condition], trials: Sequence[Entry], results: Results) -> None:
+    """Write the tables and plots of an evaluation, and a page that shows them."""
     import matplotlib  # slow to import
     from matplotlib.figure import Figure
 
@@ -66,7 +74,7 @@ def write_report(folder: Path, caption: str, found: list[Condition], trials: Seq
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Quote a cell that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
@@ -76,7 +84,7 @@ def _html(rows: list[list[str]]) -> str:
 
 
 def _confusion(trials: Sequence[Entry], results: Results) -> list[list[str]]:
-    """Recordings counted by their `handset`, or else their `condition`, and by what the selector named."""
+    """Count the recordings by their `handset`, or else their `condition`, and by what the selector named."""
     pairs = {
         t.recording: (t.handset or t.condition or POOLED, named or "no speech")
         for t, named in zip(trials, results.handsets, strict=True)

@@ -79,3 +79,16 @@ def test_a_decision_is_the_one_that_verify_gives(streamsv):
     assert [(r["decision"], r["handset"]) for r in scores(streamsv, ALL)] == [
         (e["decision"], e["handset"]) for e in live
     ]
+
+
+def test_no_input_is_overwritten_and_no_escape_code_reaches_the_terminal(streamsv):
+    write("enroll.tsv", [["speaker", "path"], ["linda", path_of("linda", "enrol")]])
+    trials = [["linda", path_of("linda"), 1, condition] for condition in ("\x1b[2Jred", "plain")]
+    write("conditions.tsv", [["speaker", "path", "target", "condition"], *trials])
+    Path("link.tsv").symlink_to("enroll.tsv")
+    before, command = Path("conditions.tsv").read_bytes(), ["evaluate", "--enroll", "enroll.tsv", "--trials"]
+    for output in "--scores=conditions.tsv", "--scores=link.tsv", "--report=.":
+        assert "would be overwritten" in streamsv(*command, "conditions.tsv", output).err
+    assert Path("conditions.tsv").read_bytes() == before
+    assert "\\x1b[2Jred" in streamsv(*command, "conditions.tsv").out
+    assert "\\x1b[2J.tsv" in streamsv(*command, "\x1b[2J.tsv").err
