@@ -46,10 +46,12 @@ def enroll(
         raise InputError("give a SPEAKER and one FILE or more, or else --list")
     if text and files and len(text) != len(files):
         raise InputError(f"give one --text for each file; there are {len(text)} for {len(files)}")
-    said = list(zip_longest([Recording(file, channel=channel) for file in files or []], map(digits_of, text or [])))
-    with open_site(load_settings(config, data=data, model=model)) as site:
+    recordings = list(
+        zip_longest([Recording(file, channel=channel) for file in files or []], map(digits_of, text or []))
+    )
+    with open_site(load_settings(config, data=data, model=model), create=True) as site:
         if not everyone:
-            _enrol(site, speaker or "", track(said, "Listening"), consent)
+            _enrol(site, speaker or "", track(recordings, "Listening"), consent)
         elif _enrol_everyone(site, everyone, channel, consent):
             raise Exit(1)
 
@@ -57,7 +59,7 @@ def enroll(
 def _enrol(
     site: "Site",
     speaker: str,
-    said: "Iterable[tuple[Recording, str | None]]",
+    recordings: "Iterable[tuple[Recording, str | None]]",
     consent: str | None,
     skip: "Callable[[InputError], None] | None" = None,
 ) -> None:
@@ -66,20 +68,22 @@ def _enrol(
 
     speaker = checked_text(speaker)
     consent = None if consent is None else checked_text(consent, f"consent reference of {speaker}")
-    enrolment = site.enrol(speaker, said, consent, user(), skip)
+    enrolment = site.enrol(speaker, recordings, consent, user(), skip)
     verdict, digits = enrolment.verdict, enrolment.voiceprint.digits if enrolment.voiceprint else None
     if verdict.decision is not Decision.ENROLLED:
         raise InputError(f"{speaker} was not enrolled: {verdict.detail}")
-    print(
-        f"enrolled {speaker} with {verdict.speech_seconds:.1f} s of {'' if verdict.score is None else 'further '}speech"
-    )
+    further = "" if verdict.score is None else "further "
+    if verdict.detail:
+        print(f"{speaker} is enrolled: {verdict.detail}")
+    else:
+        print(f"enrolled {speaker} with {verdict.speech_seconds:.1f} s of {further}speech")
     if digits is not None and (missing := site.model.require_digits().missing(digits)):
         print(f"{len(missing)} of the ten digits have yet to be enrolled")
 
 
 def _enrol_everyone(site: "Site", path: Path, channel: int | None, consent: str | None) -> int:
-    """Returns how many files and speakers were left out. Only a failure of the store stops it."""
-    from streamsv.cli.words import printable
+    """Enrol a list, and return how many files and speakers were left out. Only the store can stop it."""
+    from streamsv.cli.tables import printable
     from streamsv.evaluation.lists import by_speaker, read_list
     from streamsv.progress import track
     from streamsv.store.database import StoreError
@@ -94,9 +98,13 @@ def _enrol_everyone(site: "Site", path: Path, channel: int | None, consent: str 
 
     speakers = by_speaker(read_list(path, channel, digits=True))
     for speaker, entries in track(speakers.items(), "Enrolling"):
-        said = dict.fromkeys((entry.recording, digits_of(entry.text) if entry.text else None) for entry in entries)
+        recordings = dict.fromkeys(
+            (entry.recording, digits_of(entry.text) if entry.text else None) for entry in entries
+        )
         try:
-            _enrol(site, speaker, said, next((entry.consent for entry in entries if entry.consent), consent), skip)
+            _enrol(
+                site, speaker, recordings, next((entry.consent for entry in entries if entry.consent), consent), skip
+            )
             n_enrolled += 1
         except StoreError:
             raise

@@ -9,10 +9,20 @@ from typer import Argument, Exit, Option, Typer, confirm
 
 from streamsv.cli.options import Config, Data, Json, Speaker, Yes, user
 from streamsv.cli.stored import open_store, print_views
-from streamsv.cli.tables import print_json
+from streamsv.cli.tables import print_json, printable
 from streamsv.errors import InputError
 
 app = Typer(no_args_is_help=True, help="List, erase, export and import enrolled speakers.")
+
+
+class _Skipped:
+    """Reports what an export or an import leaves out."""
+
+    any = False
+
+    def add(self, why: str) -> None:
+        self.any = True
+        print(f"skipped: {printable(why)}", file=sys.stderr)
 
 
 def _name(speaker: str) -> str:
@@ -57,11 +67,10 @@ def show(speaker: Speaker, json: Json = False, data: Data = None, config: Config
 def delete(speaker: Speaker, yes: Yes = False, data: Data = None, config: Config = None) -> None:
     """Erase a speaker's voiceprint. No audio is kept, so this cannot be undone."""
     with open_store(config, data) as store:
-        if not store.speakers.find(name := _name(speaker)):
-            raise InputError(f"{name} is not enrolled")
-        if not yes:
+        if store.speakers.find(name := _name(speaker)) and not yes:
             confirm(f"Erase the voiceprint of {name}?", abort=True)
-        store.speakers.delete(name, user())
+        if not store.speakers.delete(name, user()):
+            raise InputError(f"{name} is not enrolled")
     print(f"deleted {name}")
 
 
@@ -92,7 +101,7 @@ def purge(
     config: Config = None,
 ) -> None:
     """Erase the voiceprints that have gone unused for so long, and as old a part of the audit trail."""
-    from streamsv.store.store import DAY
+    from streamsv.store.retention import DAY
 
     with open_store(config, data) as store:
         if not yes:
@@ -103,12 +112,14 @@ def purge(
 
 @app.command()
 def export(file: Path, data: Data = None, config: Config = None) -> None:
-    """Write the whole store to FILE, encrypted with a new key in FILE.key."""
+    """Write the whole store to FILE, encrypted with a new key in FILE.key. Exits 1 if a voice was damaged."""
     from streamsv.store import archive
 
+    skipped = _Skipped()
     with open_store(config, data) as store:
-        print(f"exported {_summary(archive.export(store, file, user()))}")
+        print(f"exported {_summary(archive.export(store, file, user(), skipped.add))}")
     print(f"its key is in {archive.key_beside(file)}: keep the two apart")
+    raise Exit(int(skipped.any))
 
 
 @app.command("import")
@@ -121,13 +132,8 @@ def import_(
     """Add an export to the store. Nothing is overwritten; exits 1 if anything was left out for that."""
     from streamsv.store import archive
 
-    skipped = False
-
-    def skip(why: str) -> None:
-        nonlocal skipped
-        skipped = True
-        print(f"skipped: {why}", file=sys.stderr)
-
-    with open_store(config, data) as store:
-        print(f"imported {_summary(archive.import_(store, file, key_file or archive.key_beside(file), user(), skip))}")
-    raise Exit(int(skipped))
+    skipped = _Skipped()
+    with open_store(config, data, create=True) as store:
+        counts = archive.import_(store, file, key_file or archive.key_beside(file), user(), skipped.add)
+    print(f"imported {_summary(counts)}")
+    raise Exit(int(skipped.any))

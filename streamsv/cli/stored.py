@@ -11,15 +11,16 @@ if TYPE_CHECKING:
     from streamsv.store import store
 
 
-def open_store(config: Path | None, data: Path | None) -> "closing[store.Store]":
+def open_store(config: Path | None, data: Path | None, create: bool = False) -> "closing[store.Store]":
+    """Open the store that the options name. Without `create`, one that does not exist is an error."""
     from streamsv.settings import load_settings
     from streamsv.store.store import Store
 
-    return closing(Store(load_settings(config, data=data)))
+    return closing(Store(load_settings(config, data=data), create=create))
 
 
 def print_views(views: Iterable[Any], columns: list[str], json: bool) -> None:
-    """JSON has every field."""
+    """Print these columns as a table, or every field as JSON."""
     if json:
         print_json(list(views))
     else:

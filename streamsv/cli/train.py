@@ -5,29 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from streamsv.cli.calibrate import print_report
+from streamsv.cli.model_files import base_model, print_report
 from streamsv.cli.options import Channel, Config, List, ModelFolder, Out, Phi
 from streamsv.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from streamsv.models.bundle import Bundle
 
 Noise = Annotated[Path | None, Option(metavar="DIR", help="Recorded backgrounds to mix into training.")]
 
 app = Typer(no_args_is_help=True, help="Train one part of a model, and write the whole model anew.")
-
-
-def base_model(config: Path | None, model: Path | None, out: Path) -> "Bundle":
-    """The model to start from, once it is sure that the result can be written."""
-    from streamsv.models.bundle import require_vacant
-    from streamsv.settings import load_settings
-    from streamsv.verify.model import Model
-
-    require_vacant(out)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    return Model.load(load_settings(config, model=model).model).bundle
 
 
 def _backgrounds(folder: Path | None) -> "list[np.ndarray]":
@@ -57,7 +45,7 @@ def handsets(
     from streamsv.training.corpus import read_recordings
     from streamsv.training.recipes import with_handsets
     from streamsv.verify.model import Model
-    from streamsv.verify.scorer import Policy
+    from streamsv.verify.policy import Policy
 
     base, phi = base_model(config, model, out), Policy(phi=phi).phi
     bundle = with_handsets(base, read_recordings(read_list(recordings, channel)), reference, first_order, classes, phi)

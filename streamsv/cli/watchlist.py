@@ -30,8 +30,8 @@ def add(
     from streamsv.validation import checked_text
 
     with open_site(load_settings(config, data=data, model=model)) as site:
-        said = [(Recording(file, channel=channel), None) for file in files]
-        entry = site.watch(checked_text(name, "name"), said, user())
+        recordings = [(Recording(file, channel=channel), None) for file in files]
+        entry = site.add_to_watchlist(checked_text(name, "name"), recordings, user())
     print(f"added {entry.id} with {entry.speech_seconds:.1f} s of speech")
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from streamsv.settings import load_settings
+from streamsv.store.store import Store
 from tests.support.speech import digits, path_of, saved, speech
 
 
@@ -112,7 +114,7 @@ def test_consent_can_be_required(streamsv, monkeypatch):
         ("enroll ann text.wav", "as audio"),
         ("enroll ann .", "directory"),
         ("verify ann good.wav --model .", "cannot read the model"),
-        ("verify ann good.wav --data text.wav", "cannot keep a store"),
+        ("enroll ann good.wav --data text.wav", "cannot keep a store"),
         ("verify ann good.wav --false-accept-rate 5", "0.01 is 1 %"),
         ("speakers show ann", "not enrolled"),
         ("serve --source skype=127.0.0.1:1", "audiosocket"),
@@ -131,6 +133,7 @@ def test_consent_can_be_required(streamsv, monkeypatch):
     ],
 )
 def test_bad_input_is_one_clear_error(streamsv, command, cause):
+    Store(load_settings()).close()
     Path("empty.wav").touch()
     Path("text.wav").write_text("dear sir\n" * 20)
     saved(Path("good.wav"), speech("john")[:800])
@@ -160,3 +163,25 @@ def test_the_demo_shows_an_impostor_and_a_replay_rejected():
     assert sum(words[0] == "handset" for words in lines) == len(decisions)
     assert lines[-2][-1] == "(wrong_digits)"
     assert "synthetic" in out
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["speakers opt-out ann --yes", "speakers list", "speakers export all", "audit", "key rotate", "verify a b"],
+)
+def test_a_mistyped_data_folder_makes_no_new_store(streamsv, command):
+    outcome = streamsv(*command.split(), "--data", "typo")
+    assert (outcome.code, "there is no store" in outcome.err, Path("typo").exists()) == (2, True, False)
+
+
+def test_a_list_that_is_enrolled_twice_counts_its_speech_once(streamsv):
+    def seconds():
+        assert streamsv("enroll", "--list", "folder").code == 0
+        return json.loads(streamsv("speakers", "show", "ann", "--json").out)["speech_seconds"]
+
+    saved(Path("folder/ann/1.wav"), speech("linda", "enrol"))
+    once = seconds()
+    saved(Path("folder/ann/copy.wav"), speech("linda", "enrol"))
+    assert seconds() == once
+    saved(Path("folder/ann/2.wav"), speech("linda"))
+    assert once + 5 < seconds() == seconds()

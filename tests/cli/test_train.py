@@ -8,7 +8,7 @@ from streamsv.engine.engine import Engine
 from streamsv.engine.offline import listen
 from streamsv.training.signals import at_speed
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy
+from streamsv.verify.policy import Policy
 from tests.support.large import toy_network
 from tests.support.speech import HANDSETS, as_pcm, crowd, digits, path_of, saved, speech, through
 
