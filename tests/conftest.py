@@ -5,10 +5,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from streamsv.engine.engine import Engine
-from streamsv.engine.offline import listen, warm_up
+from streamsv.engine.offline import listen
+from streamsv.engine.warm_up import warm_up
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from tests.support.peers import Subscriber, enrol
 from tests.support.servers import Mosquitto, NotInstalledError, Postgres, Service
 from tests.support.speech import VOICES, digits, speech

@@ -27,7 +27,7 @@ from streamsv.handset.compensation import Approach
 from streamsv.training.corpus import read_recordings, read_voices
 from streamsv.training.recipes import with_handsets
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy
+from streamsv.verify.policy import Policy
 
 
 def caller(trial: Entry) -> str:

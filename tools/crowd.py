@@ -29,8 +29,8 @@ from streamsv.store.store import Store
 from streamsv.store.watchlist import Entry, insert_entry
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.outcomes import Verdict
+from streamsv.verify.policy import Policy
 from streamsv.verify.score_norm import SITE_VOICES
-from streamsv.verify.scorer import Policy
 from streamsv.verify.voiceprint import FORMAT, Voiceprint
 from tests.support.platforms import PACKET
 from tests.support.servers import program
@@ -127,10 +127,10 @@ class Crowd:
         found = []
         with open_site(settings) as site:
             for n, samples in enumerate(recordings):
-                known, expected = site.for_claim(name := f"caller-{n}").known, Expected([], [])
-                playback = OfflineCall.claiming(known, name, None, site.standards.watchlists)
+                known, expected = site.look_up(name := f"caller-{n}").known, Expected([], [])
+                call = OfflineCall.claiming(known, name, None, site.scorers.watchlists)
                 for packet, piece in enumerate(samples.reshape(-1, PACKET)):
-                    for verdict in verdicts_of(playback.feed(piece.tobytes())):
+                    for verdict in verdicts_of(call.feed(piece.tobytes())):
                         expected.verdicts.append(verdict)
                         expected.packets.append(packet)
                 found.append(expected)

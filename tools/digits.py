@@ -13,7 +13,9 @@ from accuracy import HEADER, Benchmarks, in_groups, run, summary
 
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.offline import listen, warm_up
+from streamsv.engine.messages import HangUp, StartClaim
+from streamsv.engine.offline import listen
+from streamsv.engine.warm_up import warm_up
 from streamsv.evaluation.lists import Entry, by_speaker, read_list
 from streamsv.evaluation.trials import evaluate
 from streamsv.training.augment import ChannelSimulator
@@ -22,7 +24,8 @@ from streamsv.training.digits import Design, read_strings, with_digits
 from streamsv.verify.digits.text import DIGITS, PROMPT_DIGITS, digits_of
 from streamsv.verify.enrolment import voiceprint_of
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 
 Change = Callable[[list[str], int, np.random.Generator], list[str]]
 CHANGES: dict[str, Change] = {
@@ -93,11 +96,11 @@ class Digits(Benchmarks):
         for with_text in (False, True) * 3:
             began, calls = time.process_time(), [engine.open() for _ in genuine]
             for call, trial in zip(calls, genuine, strict=True):
-                claimed = scorer.claimed({trial.speaker: prints[trial.speaker]})
-                call.claim([None], scorer, claimed, text=digits_of(trial.text) if with_text else None)
+                claimed = scorer.prepare({trial.speaker: prints[trial.speaker]})
+                call.send(StartClaim(0, scorer, claimed, text=digits_of(trial.text) if with_text else None))
             for start in range(0, max(map(len, audio)) + 1280, 1280):
                 for call, data in zip(calls, audio, strict=True):
-                    call.feed(data[start : start + 1280]) if start < len(data) else call.hang_up()
+                    call.feed(data[start : start + 1280]) if start < len(data) else call.send(HangUp())
                 engine.tick()
             seconds.append(time.process_time() - began)
         print(f"  a call that is all digits costs {min(seconds[1::2]) / min(seconds[::2]):.2f} times as much")

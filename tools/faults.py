@@ -87,7 +87,9 @@ class Cluster:
 
     def worker(self, data: Path, stack: ExitStack, **settings: object) -> Service:
         options = "--mqtt", self.mosquitto.url, "--data", data, f"--source={SOURCE}={LOOPBACK}:{free_port()}"
-        stack.callback((service := Service(self.folder, *options, max_calls=ROOM, **settings)).stop)
+        stack.callback(
+            (service := Service(self.folder, *options, max_calls=ROOM, max_open_claims=ROOM, **settings)).stop
+        )
         return service
 
     def events(self, call: Placed, kind: str = "decision") -> list[dict]:

@@ -23,8 +23,8 @@ from load import dial, packets_of, play
 
 from streamsv.cli.tables import print_table
 from streamsv.plugin import Address
+from streamsv.service.calls import TICK_SECONDS
 from streamsv.service.sources import SourceHost
-from streamsv.service.switchboard import TICK_SECONDS
 from streamsv.settings import Settings
 from tests.support.servers import LOOPBACK, free_port
 

@@ -22,7 +22,8 @@ from streamsv.handset.selector import same_handset
 from streamsv.training.corpus import Voice, read_voices
 from streamsv.training.signals import at_level
 from streamsv.verify.enrolment import EnrolledVoice, voiceprint_of
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from streamsv.verify.statistics import CallStatistics
 from streamsv.verify.voiceprint import Voiceprint
 
@@ -127,8 +128,8 @@ class Guards(Benchmarks):
             loud = to_int16(at_level(own.astype(np.float32), -20) * 32768)
             cases = {"a quiet client": [quiet], "echo alone": [echo], "12 s of echo first": [echo[: 12 * RATE], loud]}
             for name, pieces in cases.items():
-                playback = OfflineCall.claiming(EnrolledVoice(scorer, self.voiceprints[speaker]), speaker, None)
-                outcomes[name][verdicts_of(playback.finish(x.tobytes() for x in pieces))[-1].decision] += 1
+                call = OfflineCall.claiming(EnrolledVoice(scorer, self.voiceprints[speaker]), speaker, None)
+                outcomes[name][verdicts_of(call.finish(x.tobytes() for x in pieces))[-1].decision] += 1
         for name, counts in outcomes.items():
             print(f"  {name}: {shares(counts)}")
 

@@ -23,11 +23,12 @@ from streamsv.audio import RATE
 from streamsv.audio.files import Recording
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.messages import Decided
-from streamsv.engine.offline import enrolment_of, play
+from streamsv.engine.messages import Decided, StartClaim
+from streamsv.engine.offline import OfflineCall, enrolment_of
 from streamsv.training.signals import at_level, excerpt, istft, mixed, stft
 from streamsv.verify.model import Model
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from streamsv.verify.voiceprint import Voiceprint
 
 HEADER = ["", "enrolments refused %", "impostors accepted %", "clients accepted %", "rejected", "poor_audio %"]
@@ -110,12 +111,14 @@ class Hard(Benchmarks):
             counts.update(trial.target for trial in kept)
             for recording in dict.fromkeys(trial.recording for trial in kept):
                 if claims := [t for t in kept if t.recording == recording and t.speaker in voiceprints]:
-                    call = (engine := Engine(scorer.model, scorer.policy)).open()
-                    call.claim(claims, scorer, scorer.claimed({t.speaker: voiceprints[t.speaker] for t in claims}))
-                    for event in play(engine, call, recording.pieces()):
+                    call = OfflineCall(Engine(scorer.model, scorer.policy))
+                    call.queue(
+                        StartClaim(0, scorer, scorer.prepare({t.speaker: voiceprints[t.speaker] for t in claims}))
+                    )
+                    for event in call.finish(recording.pieces()):
                         if isinstance(event, Decided):
-                            counts[event.ticket.target, event.verdict.decision] += 1
-                            counts[event.ticket.target, event.verdict.reason] += 1
+                            counts[claims[event.request].target, event.verdict.decision] += 1
+                            counts[claims[event.request].target, event.verdict.reason] += 1
         return np.array(
             [
                 100 * counts["refused"] / len(enrolments),

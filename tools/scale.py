@@ -98,7 +98,8 @@ class Scale:
                     "speakers purge, of all": ["speakers", "purge", 0, "--yes"],
                     "speakers import": ["speakers", "import", export],
                 }.items():
-                    rows[name].append(command(*words, "--data", data))
+                    store = Path(scratch, "new") if name == "speakers import" else data
+                    rows[name].append(command(*words, "--data", store))
         print_table([["", *map(str, sizes)], *([name, *cells] for name, cells in rows.items())])
 
     def lists(self) -> None:

@@ -29,9 +29,11 @@ from streamsv.audio import RATE
 from streamsv.audio.stream import Format
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.offline import warm_up
-from streamsv.service.switchboard import TICK_SECONDS
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.engine.messages import StartClaim
+from streamsv.engine.warm_up import warm_up
+from streamsv.service.calls import TICK_SECONDS
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from tests.support.platforms import encoded
 from tests.support.servers import eventually
 
@@ -120,7 +122,7 @@ class Speed:
         warm_up(crowd.model)
         began, calls = time.process_time(), [(engine.open(), n % len(audio)) for n in range(n_calls)]
         for call, n in calls:
-            call.claim([None], scorer, scorer.claimed({crowd.speakers[n]: crowd.voices[n]}))
+            call.send(StartClaim(0, scorer, scorer.prepare({crowd.speakers[n]: crowd.voices[n]})))
         for start in range(0, seconds * RATE, tick):
             for call, n in calls:
                 call.feed(audio[n][start : start + tick], mu_law)

@@ -14,9 +14,11 @@ from guards import MUSIC, Guards
 from streamsv.audio import RATE
 from streamsv.audio.files import Recording
 from streamsv.cli.tables import print_table
+from streamsv.engine.messages import StartClaim
 from streamsv.engine.offline import OfflineCall, verdicts_of
 from streamsv.verify.outcomes import Verdict
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 
 LINES = "another telephone", "the same telephone"
 
@@ -55,17 +57,17 @@ class Takeovers(Guards):
 
     def claimed_between(self, pair: Pair, before: list[np.ndarray]) -> OfflineCall:
         """Open a call, play `before`, and claim the client."""
-        scorer, playback = self.scorer_without(pair.stranger), OfflineCall(self.engine, call := self.engine.open())
-        playback.feed(b"".join(piece.tobytes() for piece in before))
-        call.claim([None], scorer, scorer.claimed({pair.client: self.voiceprints[pair.client]}))
-        return playback
+        scorer, call = self.scorer_without(pair.stranger), OfflineCall(self.engine)
+        call.feed(b"".join(piece.tobytes() for piece in before))
+        call.queue(StartClaim(0, scorer, scorer.prepare({pair.client: self.voiceprints[pair.client]})))
+        return call
 
     def after_accept(self, pair: Pair, cut: float, rest: list[np.ndarray]) -> list[Verdict] | None:
         """Return the verdicts that follow the client's first `cut` seconds, or None if those were not accepted."""
-        playback = self.claimed_between(pair, [])
-        if [v.decision for v in verdicts_of(playback.feed(seconds(pair.own, 0, cut).tobytes()))] != ["accept"]:
+        call = self.claimed_between(pair, [])
+        if [v.decision for v in verdicts_of(call.feed(seconds(pair.own, 0, cut).tobytes()))] != ["accept"]:
             return None
-        return verdicts_of(playback.finish(piece.tobytes() for piece in rest))
+        return verdicts_of(call.finish(piece.tobytes() for piece in rest))
 
     def revoked(self) -> None:
         """Percent of accepted calls revoked within 10 s of a stranger's speech, or when they hang up after 3 or 5 s."""
@@ -118,9 +120,9 @@ class Takeovers(Guards):
                 before = [seconds(strange, 0, 12), seconds(own, 0, t)]
                 cases[f"the client, {t} s after a stranger"] = before, seconds(own, t, t + 12)
             for name, (before, after) in cases.items():
-                playback = self.claimed_between(pair, before)
-                at_once = [verdict.decision for verdict in verdicts_of(playback.feed(b""))]
-                decisions = at_once + [verdict.decision for verdict in verdicts_of(playback.finish([after.tobytes()]))]
+                call = self.claimed_between(pair, before)
+                at_once = [verdict.decision for verdict in verdicts_of(call.feed(b""))]
+                decisions = at_once + [verdict.decision for verdict in verdicts_of(call.finish([after.tobytes()]))]
                 found[name].update(["calls", *decisions, *(["at once"] if at_once == ["accept"] else [])])
         columns = "accept", "at once", "reject", "revoked"
         rows = [[name, *(f"{100 * n[column] / n['calls']:.1f}" for column in columns)] for name, n in found.items()]
@@ -136,12 +138,12 @@ class Takeovers(Guards):
             for trial in (trial for trial in trials if trial.speaker in group and caller(trial) not in group):
                 claims[trial.recording].append(trial.speaker)
             for recording, names in claims.items():
-                samples, claimed = recording.samples(), scorer.claimed({name: self.voiceprints[name] for name in names})
+                samples, claimed = recording.samples(), scorer.prepare({name: self.voiceprints[name] for name in names})
                 for at in 5, 12, 30:
-                    playback = OfflineCall(self.engine, call := self.engine.open())
-                    playback.feed(samples[: at * RATE].tobytes())
-                    call.claim(names, scorer, claimed)
-                    decisions = [v.decision for v in verdicts_of(playback.finish([samples[at * RATE :].tobytes()]))]
+                    call = OfflineCall(self.engine)
+                    call.feed(samples[: at * RATE].tobytes())
+                    call.queue(StartClaim(0, scorer, claimed))
+                    decisions = [v.decision for v in verdicts_of(call.finish([samples[at * RATE :].tobytes()]))]
                     found[at].append((decisions.count("accept"), len(names)))
         for at, counts in found.items():
             print(f"  at {at} s: {np.divide(*np.sum(counts, 0)):.2%}")

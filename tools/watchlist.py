@@ -15,10 +15,12 @@ from crowd import Crowd
 
 from streamsv.cli.tables import print_table
 from streamsv.engine.engine import Engine
-from streamsv.engine.offline import OfflineCall, warm_up
+from streamsv.engine.offline import OfflineCall
+from streamsv.engine.warm_up import warm_up
 from streamsv.settings import Settings
 from streamsv.verify.enrolment import EnrolledVoice
-from streamsv.verify.scorer import Policy, Scorer
+from streamsv.verify.policy import Policy
+from streamsv.verify.scorer import Scorer
 from streamsv.verify.watchlist import Watchlist
 
 SIZES = 15, 100, 1000
@@ -27,8 +29,8 @@ RATE = Settings().watchlist_false_alarm_rate
 
 def alarm(watchlists: list[Watchlist], crowd: Crowd, audio: bytes) -> bool:
     engine = Engine(crowd.model, Policy(), watchlists)
-    (playback := OfflineCall(engine, engine.open())).finish([audio])
-    return playback.hit is not None
+    (call := OfflineCall(engine)).finish([audio])
+    return call.watchlist_match is not None
 
 
 def accuracy(benchmarks: Benchmarks, crowd: Crowd) -> None:
@@ -47,7 +49,7 @@ def accuracy(benchmarks: Benchmarks, crowd: Crowd) -> None:
                 site = {name: voice for name, voice in crowd.clients.items() if name not in listed}
                 pooled = np.stack([*(voice.pooled for voice in listed.values()), *filler][:size])
                 entries = crowd.model.embed(pooled), crowd.model.line_vectors(pooled)
-                watchlist = Watchlist(Scorer(crowd.model, Policy(), site), [""] * size, *entries, RATE / size)
+                watchlist = Watchlist(Scorer(crowd.model, Policy(), site).backend, [""] * size, *entries, RATE / size)
                 for who, audio in calls:
                     alarms[who in listed].append(alarm([watchlist], crowd, audio))
             shares = (f"{100 * np.mean(found):.1f}" for found in alarms.values())
@@ -59,7 +61,7 @@ def cost(crowd: Crowd) -> None:
     """Of claimed calls that raise no alarm, and so are screened to their end."""
     scorer, voices = Scorer(crowd.model, Policy(), crowd.clients), np.resize(crowd.model.cohort, (10_000, 128))
     lines = crowd.model.line_vectors(crowd.voices[0].pooled[None]).repeat(len(voices), 0)
-    watchlist = Watchlist(scorer, [""] * len(voices), voices, lines, 1e-12)
+    watchlist = Watchlist(scorer.backend, [""] * len(voices), voices, lines, 1e-12)
     for seconds in (10, 60):
         spent = [0.0, 0.0]
         for samples, voice in zip(crowd.samples(seconds), crowd.voices, strict=True):

@@ -60,7 +60,7 @@ class Line(Protocol):
         """End the call. Both texts go out in its `end` event, so keep what the caller said or keyed out of them.
 
         `hangup` decides what is open, and any other reason makes it an `error`. `new_stream` is a hang-up after which
-        the id is opened again: requests that waited in doubt belong to that next call.
+        the id is opened again: a claim that waited in doubt may belong to that next call, but never an enrolment.
         """
 
 

@@ -17,6 +17,7 @@ SPARE_CONNECTIONS = 256
 GREETING_SECONDS = 5
 
 _DATAGRAM = 65_536
+_TLS_HANDSHAKE = b"\x16"
 
 
 class Door(Protocol):
@@ -50,8 +51,23 @@ def accepted(host: Door, listener: socket.socket, n_open: int) -> Iterator[tuple
             yield peer, Address(*name[:2])
 
 
+async def _first_byte(peer: socket.socket) -> bytes:
+    """Wait for a peer's first byte, and leave it to be read."""
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop.add_reader(peer.fileno(), readable.set)
+    try:
+        await asyncio.wait_for(readable.wait(), GREETING_SECONDS)
+    finally:
+        loop.remove_reader(peer.fileno())
+    return peer.recv(1, socket.MSG_PEEK)
+
+
 class Acceptor:
-    """Gives each accepted connection to an asyncio protocol. Unlike asyncio's server, it counts before any TLS."""
+    """Gives each accepted connection to an asyncio protocol. Unlike asyncio's server, it counts before any TLS.
+
+    With `plain_too`, a peer that does not begin a TLS handshake is taken without one.
+    """
 
     def __init__(
         self,
@@ -59,8 +75,12 @@ class Acceptor:
         listener: socket.socket,
         protocol: Callable[[Address], asyncio.BaseProtocol],
         tls: ssl.SSLContext | None = None,
+        plain_too: bool = False,
     ) -> None:
-        self._host, self._listener, self._protocol = host, listener, protocol
+        self._host = host
+        self._listener = listener
+        self._protocol = protocol
+        self._plain_too = plain_too
         self._tls: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": GREETING_SECONDS} if tls else {}
         self._greeting: set[asyncio.Task[None]] = set()
         self._transports: list[asyncio.Transport] = []
@@ -84,7 +104,9 @@ class Acceptor:
     async def _greet(self, peer: socket.socket, name: Address) -> None:
         loop = asyncio.get_running_loop()
         try:
-            transport, _ = await loop.connect_accepted_socket(lambda: self._protocol(name), peer, **self._tls)
+            is_plain = self._tls and self._plain_too and await _first_byte(peer) != _TLS_HANDSHAKE
+            tls = {} if is_plain else self._tls
+            transport, _ = await loop.connect_accepted_socket(lambda: self._protocol(name), peer, **tls)
         except OSError as error:
             log.warning("no connection with %s: %s", name, error)
             peer.close()
