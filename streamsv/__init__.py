@@ -22,7 +22,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        """Imports on first use, so that the command line starts quickly."""
+        """Import a public name on first use, so that the command line starts quickly."""
         if name not in _HOMES:
             raise AttributeError(f"module 'streamsv' has no attribute {name!r}")
         return getattr(import_module(f"streamsv.{_HOMES[name]}"), name)

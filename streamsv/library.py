@@ -78,7 +78,7 @@ class Verifier:
         channel: int | None = None,
         add_to: Voiceprint | None = None,
     ) -> Voiceprint:
-        """Raises InputError if the speech will not do, or does not verify against `add_to`."""
+        """Make a voiceprint. Raises InputError if the speech will not do, or does not verify against `add_to`."""
         said = [(_audio(sound, rate, channel), None if text is None else digits_of(text))]
         enrolment = enrolment_of(self._scorer, self._name(add_to), said, self._known(add_to) if add_to else None)
         if enrolment.voiceprint is None:
@@ -94,7 +94,7 @@ class Verifier:
         text: str | None = None,
         channel: int | None = None,
     ) -> Verdict:
-        """The last verdict that a live call would have had. `text` is the digits that the caller must say."""
+        """Return the last verdict that a live call would have had. `text` is the digits that the caller must say."""
         return verdicts_of(self._claim(voiceprint, text).finish(_audio(sound, rate, channel).pieces()))[-1]
 
     def stream(
@@ -107,7 +107,7 @@ class Verifier:
         return OfflineCall.claiming(self._known(voiceprint), self._name(voiceprint), digits)
 
     def _name(self, voiceprint: Voiceprint | None) -> str:
-        """A claimed voice is left out of the others."""
+        """Return a voiceprint's name among the others, so that it is left out of its own cohort."""
         same = (
             name
             for name, other in self._others.items()
@@ -116,7 +116,7 @@ class Verifier:
         return next(same, "")
 
     def _known(self, voiceprint: Voiceprint) -> EnrolledVoice:
-        """A voiceprint from a model that was once shipped is judged by that model."""
+        """Pair a voiceprint with its scorer. One from a model that was once shipped is judged by that model."""
         if voiceprint.extractor not in self._scorers:
             if not (model := shipped_models().get(voiceprint.extractor)):
                 raise InputError("the voiceprint was made by another model; give that model's folder to Verifier")

@@ -3,6 +3,17 @@
 BLAS chooses its kernel by the shape of the batch, so a call's score would depend on the other calls; it also
 repacks the weights on each use, which halves its speed on the few rows of one call. Here weights are packed once,
 and one register tile, compiled for the processor at hand, serves every row.
+
+`pack` cuts the weights into panels of LANES output columns. `_tile` computes TILE_ROWS rows of one panel:
+
+    sums[row] = bias                        one vector register for each row
+    for k in range(n_in):
+        sums[row] += x[row, k] * weights[k]     one load of weights, then one fused multiply-add for each row
+    out[row] = sums[row]
+
+Each output is thus summed in the order of k, whatever the batch. Written as a numba loop, the sums do not stay in
+registers, so `_tile` emits the LLVM instructions itself. That rests on numba's `cgutils` and `codegen`, which are not
+public, so pyproject.toml gives numba and llvmlite upper bounds. Raise them once tests/test_matmul.py passes.
 """
 
 from typing import Any
@@ -73,7 +84,7 @@ def _tile(_: Any, x: Any, first_row: Any, packed: Any, panel: Any, out: Any) -> 
 
 @njit(cache=True, nogil=True)
 def affine(x: np.ndarray, packed: np.ndarray) -> np.ndarray:
-    """`x[:, :n_in] @ weights + bias` for C-ordered float32 `x`; the result keeps the padding columns of `pack`."""
+    """Return `x[:, :n_in] @ weights + bias` for C-ordered float32 `x`, with the padding columns of `pack`."""
     if x.shape[1] < packed.shape[1] - 1:
         raise ValueError("the rows are shorter than the weights expect")
     out = np.empty((len(x), len(packed) * LANES), np.float32)

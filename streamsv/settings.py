@@ -46,7 +46,7 @@ _LISTS = ("source", "allow", "key", "tokens")
 
 
 def items_of(value: Any) -> Any:
-    """A list may be given as one text, with commas or spaces."""
+    """Split a list that was given as one text, with commas or spaces."""
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -62,7 +62,7 @@ def _from_file(file: Path) -> dict[str, Any]:
 
 
 def load_settings(config: Path | None = None, **given: Any) -> Settings:
-    """`given` holds the command line's options, where None or an empty list means that one was not given."""
+    """Read the settings. `given` holds the command line's options, where None or an empty list means not given."""
     file = config or os.environ.get("STREAMSV_CONFIG")
     values = _from_file(Path(file)) if file else {}
     for name in Settings.__struct_fields__:
@@ -78,7 +78,7 @@ def load_settings(config: Path | None = None, **given: Any) -> Settings:
 
 
 def options_of(settings: Settings, source: str) -> dict[str, Any]:
-    """Its `[options.NAME]` table, under any STREAMSV_NAME_* variables."""
+    """Return a source's `[options.NAME]` table, under any STREAMSV_NAME_* variables."""
     prefix = f"STREAMSV_{source.upper().replace('-', '_')}_"
     variables = {
         name.removeprefix(prefix).lower(): text for name, text in os.environ.items() if name.startswith(prefix)

@@ -126,7 +126,7 @@ class EchoSuppressor:
         return bytes(data[:n_bytes])
 
     def _fill_agents_gap(self, n_samples: int) -> None:
-        """Many platforms send nothing while the agent is silent, so that silence is put back."""
+        """Put back the agent's silence, during which many platforms send nothing."""
         self._n_alone = 0 if self._agent_came else self._n_alone + n_samples
         if self._n_alone > _PATIENCE:
             self.add_agent(bytes(2 * self._n_alone))

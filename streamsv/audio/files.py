@@ -53,7 +53,7 @@ class Recording:
     data: bytes | None = field(default=None, repr=False)
 
     def pieces(self) -> Iterator[bytes]:
-        """The audio as 16-bit samples at 8 kHz."""
+        """Give the audio in pieces, as 16-bit samples at 8 kHz."""
         try:
             with ExitStack() as stack:
                 raw = stack.enter_context(self.path.open("rb") if self.data is None else io.BytesIO(self.data))

@@ -17,8 +17,10 @@ _FULL_SCALE = {"i2": 2**15, "i4": 2**31}
 
 
 class Audio(Protocol):
+    """Anything that can be played as a call."""
+
     def pieces(self) -> Iterator[bytes]:
-        """As 16-bit samples at 8 kHz."""
+        """Give the audio in pieces, as 16-bit samples at 8 kHz."""
 
 
 class Narrower:
@@ -33,7 +35,7 @@ class Narrower:
         self._echo: EchoSuppressor | None = None
 
     def narrow(self, piece: np.ndarray) -> bytes:
-        """Floats from -1 to 1, as (n_samples, n_channels)."""
+        """Turn floats from -1 to 1, as (n_samples, n_channels), into the caller's 16-bit samples at 8 kHz."""
         n_channels, channel = piece.shape[1], self._channel
         if not np.isfinite(piece).all():
             raise InputError("some samples are not numbers")
@@ -62,7 +64,7 @@ def _as_bytes(floats: np.ndarray) -> bytes:
 
 
 def as_floats(samples: np.ndarray) -> np.ndarray:
-    """What `Narrower` takes, from floats or from 16- or 32-bit integers, as (n_samples,) or (n_samples, n_channels)."""
+    """Convert floats or 16- or 32-bit integers, as (n_samples,) or (n_samples, n_channels), for `Narrower`."""
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and not 0 < samples.shape[1] <= MAX_CHANNELS):
         raise InputError(f"samples must have the shape (n_samples,) or (n_samples, n_channels), not {samples.shape}")
     if not (scale := 1 if samples.dtype.kind == "f" else _FULL_SCALE.get(samples.dtype.str[1:])):
@@ -75,6 +77,8 @@ def as_floats(samples: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
+    """Audio that is in an array."""
+
     array: np.ndarray
     rate: int
     channel: int | None = None

@@ -55,7 +55,7 @@ class Decoder:
         self._resampler = None if format.rate == RATE else soxr.ResampleStream(format.rate, RATE, 1, "float32", "MQ")
 
     def decode(self, data: bytes, last: bool = False) -> bytes:
-        """`last` ends the stream and gives up what the resampler still holds."""
+        """Return 16-bit samples at 8 kHz. `last` ends the stream, and gives up what the resampler still holds."""
         if (table := _TABLES.get(self.format.encoding)) is not None:
             samples = table.take(np.frombuffer(data, np.uint8))
         else:

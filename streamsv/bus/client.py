@@ -67,7 +67,7 @@ class Client:
         challenge: OnPrompt | None = None,
         seconds: float | None = 120,
     ) -> DecisionEvent:
-        """The claim's decision, or TimeoutError after `seconds`. An `accept` can still be revoked: see `events`.
+        """Return a claim's decision, or raise TimeoutError after `seconds`. `events` tells of any later revocation.
 
         With `challenge`, the caller must read out the digits that it is given.
         """
@@ -89,7 +89,7 @@ class Client:
 
     @asynccontextmanager
     async def events(self, call: str | None = None) -> AsyncIterator[AsyncIterator[Event | Status]]:
-        """From now on, each once: one call's events or every call's, and every worker's status."""
+        """Give each event once from now on: one call's or every call's, and every worker's status."""
         call, queue = call and canonical(call), _Queue()
         topics = [self._topics.call(call, kind) for kind in CALL_EVENTS]
         self._readers.setdefault(call, []).append(queue)

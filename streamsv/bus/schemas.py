@@ -11,12 +11,13 @@ _MESSAGES: dict[str, type] = {**REQUESTS, **CALL_EVENTS, Status.kind: Status}
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:
-    """By the last level of the topic."""
+    """Return each message's JSON Schema, by the last level of its topic."""
     draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {kind: draft | msgspec.json.schema(message) for kind, message in _MESSAGES.items()}
 
 
 def asyncapi() -> dict[str, Any]:
+    """Return the AsyncAPI document of the whole bus."""
     references, schemas = msgspec.json.schema_components(_MESSAGES.values(), ref_template="#/components/schemas/{name}")
     channels, operations = {}, {}
     for kind, reference in zip(_MESSAGES, references, strict=True):

@@ -10,12 +10,14 @@ _UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}", re.IGNORECASE)
 
 
 def canonical(call: str) -> str:
-    """A UUID is the same call in either case."""
+    """Return a call's id in one spelling, as a UUID is the same call in either case."""
     return call.lower() if _UUID.fullmatch(call) else call
 
 
 @dataclass(frozen=True)
 class Topics:
+    """The topics under one prefix."""
+
     prefix: str = "streamsv/v1"
 
     def __post_init__(self) -> None:
@@ -23,18 +25,18 @@ class Topics:
             raise InputError(f"the topic prefix must be like streamsv/v1, with no + or #, not {self.prefix!r}")
 
     def call(self, call: str | None, kind: str) -> str:
-        """For None, the filter for every call."""
+        """Return a call's topic, or for None, the filter for every call."""
         return f"{self.prefix}/calls/{_level(call)}/{kind}"
 
     def worker(self, worker: str | None) -> str:
         return f"{self.prefix}/workers/{_level(worker)}/status"
 
     def roll(self, id: str | None, kind: str) -> str:
-        """Between workers."""
+        """Return a topic on which workers ask each other about calls."""
         return f"{self.prefix}/roll/{_level(id)}/{kind}"
 
     def parse(self, topic: str) -> tuple[str, str]:
-        """The call or the worker, and the kind of message."""
+        """Return the call or the worker that a topic names, and the kind of message."""
         *_, name, kind = topic.split("/")
         return canonical(unquote(name)), kind
 

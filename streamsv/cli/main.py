@@ -62,6 +62,7 @@ def streamsv(
 
 
 def main() -> None:
+    """Run the command line. Bad input is one line on standard error, and exit code 2."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our products are small, and idle BLAS threads spin
     gc.set_threshold(50_000)  # searching numba's objects for cycles, as they come and at exit, takes a third of a start
     atexit.register(gc.freeze)

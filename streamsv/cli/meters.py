@@ -12,12 +12,12 @@ _SCORE_RANGE = 12
 
 
 def decibels(samples: np.ndarray) -> float:
-    """Against the 16-bit scale."""
+    """Return the level of int16 samples in dBFS."""
     return max(10 * float(np.log10(np.square(samples / 32768).mean() + 1e-12)), _QUIETEST)
 
 
 def _bar(share: float, mark: float | None = None) -> Text:
-    """`mark` is what the share must reach."""
+    """Draw a share from 0 to 1, with a `mark` at what it must reach."""
     cells = ["#" if n < share * _WIDTH - 0.5 else "." for n in range(_WIDTH)]
     if mark is not None:
         cells[min(max(int(mark * _WIDTH), 0), _WIDTH - 1)] = "|"
@@ -25,6 +25,7 @@ def _bar(share: float, mark: float | None = None) -> Text:
 
 
 def meters(view: CallView, level: float) -> Table:
+    """Draw a call's level, handset evidence and score. `level` is in dBFS."""
     table = Table.grid(padding=(0, 2))
     table.add_row("level", _bar(1 - level / _QUIETEST), f"{level:.0f} dB; {view.speech_seconds:.1f} s of speech")
     for name, share in sorted(view.handset_shares.items(), key=lambda item: -item[1])[:3]:

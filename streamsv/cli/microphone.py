@@ -38,6 +38,7 @@ def _portaudio() -> ModuleType:
 
 
 def microphones() -> list[str]:
+    """List the microphones, one to a line."""
     found = [device for device in _portaudio().query_devices() if device["max_input_channels"]]
     if not found:
         raise InputError("no microphone was found: plug one in, and let the terminal use it in the system's settings")

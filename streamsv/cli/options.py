@@ -23,7 +23,7 @@ List = Annotated[Path, Argument(metavar="LIST", help="A table of recordings, or 
 
 
 def user() -> str:
-    """As the audit trail names whoever runs a command."""
+    """Name whoever runs the command, for the audit trail."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # a container's user may have no name

@@ -44,7 +44,7 @@ def _recorded(name: str) -> np.ndarray:
 
 
 def recited(slots: np.ndarray, digits: str) -> np.ndarray:
-    """The digits, from a recording of zero to nine, and then a pause."""
+    """Return the digits, cut from a recording of zero to nine, and then a pause."""
     return np.concatenate([slots.reshape(10, DIGIT_SAMPLES)[list(map(int, digits))].ravel(), np.zeros(RATE, np.int16)])
 
 
@@ -65,7 +65,7 @@ class _Stage:
     async def call(
         self, title: str, kind: str, speech: Callable[[str], np.ndarray], **request: object
     ) -> tuple[np.ndarray, Decision | None]:
-        """`speech` is given any prompt. Returns what was said, and the decision."""
+        """Place a call, and return what was said and the decision. `speech` is given any prompt."""
         call, payload = uuid.uuid4(), json.dumps({"speaker": "linda", **request})
         topic = self._topics.call(str(call), kind)
         self._console.print(f"\n[bold]{title}[/]\n  [dim]{kind:10}[/]{payload} to {topic}")
@@ -102,6 +102,7 @@ async def _play(stage: _Stage) -> None:
 
 
 async def showcase() -> None:
+    """Start a worker, and place the demo's calls."""
     console, topics = Console(highlight=False, soft_wrap=True), Topics()
     console.print("Starting a service with a throwaway store. The first run compiles its kernels, which takes a while.")
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -39,6 +39,7 @@ class Entry:
 
 
 def by_speaker(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """Group the entries by speaker, in their order."""
     groups = defaultdict(list)
     for entry in entries:
         groups[entry.speaker].append(entry)
@@ -46,7 +47,7 @@ def by_speaker(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def read_list(path: Path, channel: int | None = None, digits: bool = False) -> list[Entry]:
-    """Paths in a table are relative to the table. Its `text` column is read only for `digits`."""
+    """Read a table or a folder of recordings. Paths are relative to the table, and `text` is read only for `digits`."""
     try:
         entries = list(_from_folder(path, channel) if path.is_dir() else _from_table(path, channel, digits))
     except OSError as error:
@@ -59,7 +60,7 @@ def read_list(path: Path, channel: int | None = None, digits: bool = False) -> l
 
 
 def audio_files(folder: Path) -> list[Path]:
-    """Those in and below a folder, leaving out hidden ones."""
+    """List the audio files in and below a folder, leaving out hidden ones."""
     files = (file for file in sorted(folder.rglob("*")) if file.suffix.lower() in SUFFIXES)
     return [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
@@ -71,7 +72,7 @@ def _from_folder(folder: Path, channel: int | None) -> Iterator[Entry]:
 
 
 def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """The first line that names `speaker` and `path`: its number, its separator and its columns."""
+    """Find the first line that names `speaker` and `path`, and return its number, its separator and its columns."""
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
             columns = [cell.strip().lower() for cell in next(csv.reader([line], delimiter=separator), [])]
@@ -102,7 +103,7 @@ def _from_table(path: Path, channel: int | None, digits: bool) -> Iterator[Entry
 
     @cache
     def label(text: str) -> str:
-        """Labels that look the same are the same."""
+        """Read a label, so that two which look the same are the same."""
         return " ".join(unicodedata.normalize("NFC", text).split())
 
     @cache

@@ -17,14 +17,17 @@ POOLED = "all trials"
 def error_curve(
     scores: np.ndarray, target: np.ndarray, weights: np.ndarray | float = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """False-accept and miss rates as the threshold rises through the distinct scores. NaN counts as the lowest."""
+    """Return false-accept and miss rates as the threshold rises through the distinct scores.
+
+    NaN counts as the lowest.
+    """
     levels = np.unique(np.nan_to_num(scores, nan=-np.inf), return_inverse=True)[1]
     impostors, clients = (np.bincount(levels + 1, weights * mask).cumsum() for mask in (~target, target))
     return 1 - impostors / impostors[-1], clients / clients[-1]
 
 
 def equal_error_rate(scores: np.ndarray, target: np.ndarray, weights: np.ndarray | float = 1) -> float:
-    """NaN without trials of both kinds."""
+    """Return the EER as a share, or NaN without trials of both kinds."""
     if target.all() or not target.any():
         return np.nan
     false_accepts, misses = error_curve(scores, target, weights)
@@ -33,7 +36,7 @@ def equal_error_rate(scores: np.ndarray, target: np.ndarray, weights: np.ndarray
 
 
 def groups(keys: Sequence[str] | np.ndarray) -> dict[str, np.ndarray]:
-    """The rows that have each key."""
+    """Return the rows that have each key."""
     numbers = {name: number for number, name in enumerate(sorted(set(keys)))}
     which = np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys))
     return dict(zip(numbers, np.split(which.argsort(kind="stable"), np.bincount(which).cumsum()[:-1]), strict=True))
@@ -89,7 +92,7 @@ def _mean(values: np.ndarray) -> float:
 
 
 def conditions(trials: Sequence[Entry], results: Results) -> list[Condition]:
-    """Each condition, if there are several, then all trials pooled. Empty if the list has no answers."""
+    """Return each condition, if there are several, and then all trials pooled. A list with no answers has none."""
 
     def column(name: str, kind: type | str) -> np.ndarray:
         return np.fromiter(map(attrgetter(name), trials), kind, len(trials))[known]
@@ -104,7 +107,7 @@ def conditions(trials: Sequence[Entry], results: Results) -> list[Condition]:
 
 
 def table(found: Sequence[Condition]) -> list[list[str]]:
-    """Rows of text, under a header."""
+    """Return the conditions' error rates as rows of text, under a header."""
     header = [
         "condition",
         "clients",

@@ -41,7 +41,7 @@ def _frames(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @njit(cache=True, fastmath=True)
 def _lpcc(frames: np.ndarray, n_cepstra: int) -> np.ndarray:
-    """Autocorrelation, Levinson's recursion, then the cepstrum of the all-pole filter."""
+    """Compute the autocorrelation, Levinson's recursion, and then the cepstrum of the all-pole filter."""
     cepstra = np.empty((len(frames), n_cepstra), np.float32)
     r, a, before = np.empty(_LPC_ORDER + 1), np.empty(_LPC_ORDER + 1), np.empty(_LPC_ORDER + 1)
     for t in range(len(frames)):
@@ -70,7 +70,7 @@ def _lpcc(frames: np.ndarray, n_cepstra: int) -> np.ndarray:
 
 @njit(cache=True, fastmath=True)
 def speech_mean(statics: np.ndarray) -> np.ndarray:
-    """For CMS: the mean of the louder frames, so that it does not depend on how long the pauses were."""
+    """Return the mean of the louder frames, for CMS that does not depend on how long the pauses were."""
     least, total, count = statics[:, 0].max() - _SPEECH_RANGE, np.zeros(statics.shape[1]), 0
     for t in range(len(statics)):
         if statics[t, 0] >= least:
@@ -82,7 +82,7 @@ def speech_mean(statics: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, fastmath=True)
 def with_deltas(statics: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Less `mean`, then deltas and delta-deltas over five frames each. The end frames are repeated."""
+    """Subtract `mean`, and append deltas and delta-deltas over five frames each. The end frames are repeated."""
     (n_frames, width), last = statics.shape, len(statics) - 1
     x = np.empty((n_frames, 3 * width), np.float32)
     x[:, :width] = statics - mean
@@ -96,6 +96,8 @@ def with_deltas(statics: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class FrontEnd:
+    """The features of the digits' HMMs."""
+
     lpcc: np.ndarray
     """LPCC, or else MFCC."""
     n_cepstra: np.ndarray
@@ -106,7 +108,10 @@ class FrontEnd:
         return cosine_transform(_N_FILTERS, int(self.n_cepstra))
 
     def statics(self, samples: np.ndarray) -> np.ndarray:
-        """Log energy and cepstra of each whole frame, HOP apart. The first sample only serves pre-emphasis."""
+        """Return the log energy and cepstra of each whole frame, HOP apart.
+
+        The first sample only serves pre-emphasis.
+        """
         (frames, energies), n_cepstra = _frames(samples), int(self.n_cepstra)
         if self.lpcc:
             return np.column_stack([energies, _lpcc(frames, n_cepstra)])

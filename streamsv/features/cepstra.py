@@ -35,6 +35,6 @@ class Cepstra:
         self._past = np.empty((0, _DCT.shape[0] * _DCT.shape[2]), np.float32)
 
     def advance(self, rows: np.ndarray) -> np.ndarray:
-        """Features (n_frames, N_FEATURES) for the next rows of `spectrum.analyse`."""
+        """Return features (n_frames, N_FEATURES) for the next rows of `spectrum.analyse`."""
         features, self._past = _advance(rows, self._past, _DCT)
         return features

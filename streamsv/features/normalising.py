@@ -12,7 +12,7 @@ MEMORY = 3
 
 @njit(cache=True, fastmath=True)
 def normalise_gain(rows: np.ndarray) -> np.ndarray:
-    """A block's rows less their mean level, so that loudness tells the networks nothing."""
+    """Subtract a block's mean level from its rows (n_steps, ROW), so that loudness tells the networks nothing."""
     total = 0.0
     for step in range(len(rows)):
         for i in range(PITCH):
@@ -25,7 +25,7 @@ def normalise_gain(rows: np.ndarray) -> np.ndarray:
 
 
 def new_cmn_state() -> np.ndarray:
-    """For each of the latest blocks, its sum in each band and then its count of frames."""
+    """Return a stream's first state: for each of the latest blocks, its sum in each band and its count of frames."""
     return np.zeros((MEMORY, N_BANDS + 1), np.float32)
 
 

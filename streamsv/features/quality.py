@@ -51,25 +51,28 @@ def measure(spans: np.ndarray, n_lost: np.ndarray, rows: np.ndarray) -> np.ndarr
 
 
 def clipping(sums: np.ndarray) -> str | None:
+    """Describe the fault if the sums show too much clipping."""
     if (share := sums[_CLIPPED] / sums[_STEPS]) > _MAX_CLIPPED:
         return f"heavy clipping: {share:.0%} of the speech is cut off at its peaks; lower the recording level"
     return None
 
 
 def wrong_law(sums: np.ndarray) -> str | None:
-    """Speech has fewer samples the greater their size, but by the wrong law of G.711 it skips the middling ones."""
+    """Describe the fault if the sums show the wrong law of G.711, which skips the middling sample sizes."""
     if sums[_N_LOUD] > max(sums[_N_MIDDLING], sums[_STEPS] / 10):
         return "the speech is distorted, as when A-law is taken for mu-law or the reverse, or is far too loud"
     return None
 
 
 def no_treble(sums: np.ndarray) -> str | None:
+    """Describe the fault if the sums show that the line has lost its treble."""
     if sums[_TREBLE] / sums[_STEPS] < _MIN_TREBLE:
         return "the speech has nothing near 3 kHz: its rate is stated too low, or was once too low"
     return None
 
 
 def loss(sums: np.ndarray, limit: float) -> str | None:
+    """Describe the fault if the sums show too many lost packets."""
     if (share := sums[_LOST] / (sums[_LOST] + sums[_STEPS])) > limit:
         return f"heavy packet loss: {share:.0%} of the speech is missing"
     return None

@@ -26,12 +26,12 @@ _BATCH = 64  # steps whose spectra fit in the processor's cache
 
 
 def _triangles(points: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Weights (n_points, n_edges - 2) of triangles that each peak at one edge and end at its neighbours."""
+    """Return weights (n_points, n_edges - 2) of triangles that each peak at one edge and end at its neighbours."""
     return np.stack([np.interp(points, edges[i : i + 3], [0, 1, 0]) for i in range(len(edges) - 2)], axis=1)
 
 
 def mel_filters(n_bands: int, lowest: float, highest: float) -> np.ndarray:
-    """Weights (FRAME // 2 + 1, n_bands), between two frequencies in hertz."""
+    """Return weights (FRAME // 2 + 1, n_bands), between two frequencies in hertz."""
 
     def mel(hertz: np.ndarray) -> np.ndarray:
         return np.log1p(hertz / 700)
@@ -41,14 +41,14 @@ def mel_filters(n_bands: int, lowest: float, highest: float) -> np.ndarray:
 
 
 def cosine_transform(n_bands: int, n_cepstra: int) -> np.ndarray:
-    """From log bands to cepstra 1 to `n_cepstra`, packed for `affine`."""
+    """Return the DCT from log bands to cepstra 1 to `n_cepstra`, packed for `affine`."""
     return pack(
         np.cos(np.pi * np.outer(np.arange(n_bands) + 0.5, np.arange(1, n_cepstra + 1)) / n_bands) / n_bands**0.5
     )
 
 
 def _harmonic_combs() -> np.ndarray:
-    """For each candidate pitch, a cosine that peaks on its harmonics and fades with frequency, as in SWIPE."""
+    """Return, for each candidate pitch, a cosine that peaks on its harmonics and fades with frequency, as in SWIPE."""
     hertz = np.arange(_PITCH_TOP_BIN)[:, None] * RATE / _PITCH_FFT
     harmonic = hertz / _CANDIDATES
     fade = np.clip(4 * harmonic - 1, 0, 1) * np.clip((2000 - hertz) / 600, 0, 1) / np.sqrt(hertz + 150)
@@ -80,6 +80,7 @@ def _windowed(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @njit(cache=True)
 def power_of(spectra: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the power in the first bins of complex spectra."""
     power = np.empty((len(spectra), n_bins), np.float32)
     for row in range(len(spectra)):
         for k in range(n_bins):
@@ -108,7 +109,7 @@ def _pitch(power: np.ndarray, combs: np.ndarray, bins: np.ndarray) -> np.ndarray
 
 
 def analyse(spans: np.ndarray) -> np.ndarray:
-    """Rows (n_steps, ROW) of float32 for spans (n_steps, SPAN) of int16."""
+    """Return rows (n_steps, ROW) of float32 for spans (n_steps, SPAN) of int16."""
     rows = np.empty((len(spans), ROW), np.float32)
     for start in range(0, len(spans), _BATCH):
         batch = slice(start, start + _BATCH)

@@ -20,6 +20,8 @@ class Approach(StrEnum):
 
 
 class Compensation(StrEnum):
+    """What is done to a call's cepstra for its handset."""
+
     NONE = "none"
     BIAS = "bias"
     GLOBAL_BIAS = "global_bias"
@@ -27,7 +29,7 @@ class Compensation(StrEnum):
 
 
 def compensation_for(approach: Approach, handset: Handset) -> Compensation:
-    """The paper's Table 1."""
+    """Choose the compensation as the paper's Table 1 does."""
     if approach is Approach.BASELINE:
         return Compensation.NONE
     if approach is Approach.CMS:
@@ -38,12 +40,12 @@ def compensation_for(approach: Approach, handset: Handset) -> Compensation:
 
 
 def handset_name(approach: Approach, handsets: Handsets, handset: Handset) -> str:
-    """Approach I rejects nothing."""
+    """Return the name that is published for a handset. Approach I calls none unknown."""
     return str(handsets.names[handset.nearest]) if handset.seen or approach is Approach.I else UNKNOWN
 
 
 def transform(frames: np.ndarray, handsets: Handsets, handset: Handset, compensation: Compensation) -> np.ndarray:
-    """Eq. 1. A call that goes to CMS gets the global bias here, for a voiceprint's models without CMS."""
+    """Apply eq. 1 to frames (n_frames, n_features). A call that goes to CMS gets the global bias here."""
     if compensation is Compensation.NONE:
         return frames
     scale, bias = handsets.transforms[handset.nearest if compensation is Compensation.BIAS else -1]
@@ -51,7 +53,7 @@ def transform(frames: np.ndarray, handsets: Handsets, handset: Handset, compensa
 
 
 def mean_offset(background: Gmm, frames: np.ndarray) -> np.ndarray:
-    """What CMS adds to the frames: their broad shape's mean is taken away, and the background model's put in its place.
+    """Return what CMS adds to the frames, to put the UBM's mean in the place of that of their broad shape.
 
     A few seconds' plain mean depends on which sounds were spoken, so each frame is then set against its own centres.
     The finer cepstra keep their mean, which varies more from voice to voice than from handset to handset.

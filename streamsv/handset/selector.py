@@ -19,7 +19,7 @@ _CLEAR_FIT = 0.5  # an early decision needs a misfit under this share of the lim
 
 
 def residual_bias(gmm: Gmm, frames: np.ndarray) -> np.ndarray:
-    """One step of eq. 2 in the first N_SHAPE cepstra: how far the frames would have to move to fit `gmm` best."""
+    """Return how far the first N_SHAPE cepstra would have to move to fit `gmm` best, by one step of eq. 2."""
     statistics = gmm.no_statistics()
     gmm.accumulate(frames, statistics)
     return gmm.recentre(statistics, N_SHAPE)[:N_SHAPE]
@@ -63,7 +63,10 @@ class Handset:
 
 
 def same_handset(signature: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Whether calls lie as close as two on one handset do, along the last axis. It holds for unseen handsets too."""
+    """Say whether calls lie as close as two on one handset do, along the last axis.
+
+    It holds for unseen handsets too.
+    """
     return np.square(signature - other).sum(-1) <= 1
 
 
@@ -77,7 +80,7 @@ class Selector:
         self.frames = np.empty((0, handsets.transforms.shape[-1]), np.float32)
 
     def hear(self, frames: np.ndarray) -> Handset | None:
-        """The decision, once one handset has led twice running and clearly fits, or time is up."""
+        """Take frames, and decide once one handset has led twice running and clearly fits, or time is up."""
         self.frames = np.concatenate([self.frames, frames])
         self._totals += self._handsets.gmms.log_likelihoods(frames)
         previous, self._leader = self._leader, int(self._totals.argmax())
@@ -90,7 +93,7 @@ class Selector:
         return None
 
     def decide(self) -> Handset:
-        """Eq. 5 to 10 on the frames so far, and the test of fit."""
+        """Apply eq. 5 to 10 and the test of fit to the frames so far."""
         handsets, nearest = self._handsets, self._leader
         shares = handset_probabilities(self._totals / len(self.frames))
         jensen = float(jensen_difference(shares))

@@ -89,7 +89,7 @@ class Bundle:
             shutil.move(draft, folder)
 
     def fingerprint(self, *parts: str) -> str:
-        """Names the contents of the given parts, or of the whole model."""
+        """Return a digest of the given parts, or of the whole model."""
         chosen = [item for item in self._checksums.items() if not parts or item[0].split(".")[0] in parts]
         return _digest(msgspec.json.encode(chosen))[:16]
 
@@ -124,6 +124,6 @@ class Bundle:
 
 
 def require_vacant(folder: Path) -> None:
-    """A model is never overwritten: voiceprints may depend on it."""
+    """Raise InputError unless a folder is missing or empty. Voiceprints may depend on a model that is there."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder; a new model needs one of its own")

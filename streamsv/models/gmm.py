@@ -23,7 +23,7 @@ def _with_squares(x: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _columns(matrix: np.ndarray, first: int, count: int) -> np.ndarray:
-    """As rows."""
+    """Return `count` columns of a matrix from `first` on, as rows."""
     out = np.empty((count, len(matrix)), np.float32)
     for t in range(len(matrix)):
         row = matrix[t, first:]
@@ -128,12 +128,12 @@ class Gmm:
         return Gmm(*(array.swapaxes(0, 1) for array in (self.weights, self.means, self.variances)))._packed
 
     def log_likelihoods(self, x: np.ndarray) -> np.ndarray:
-        """For each mixture, the sum of log p(frame) over float32 frames (n_frames, n_features)."""
+        """Return each mixture's sum of log p(frame) over float32 frames (n_frames, n_features)."""
         n_centres = self.weights.shape[-1]
         return _log_likelihoods(x, self._packed, self.weights.size // n_centres, n_centres)
 
     def best_densities(self, x: np.ndarray) -> np.ndarray:
-        """For a stack: each mixture's best centre's weighted log density, as (n_frames, n_mixtures)."""
+        """Return the weighted log density of each mixture's best centre, as (n_frames, n_mixtures)."""
         return _best_densities(x, self._packed_by_centre, *self.weights.shape)
 
     def no_statistics(self) -> np.ndarray:
@@ -144,11 +144,11 @@ class Gmm:
         _accumulate(x, self._packed, statistics)
 
     def recentre(self, statistics: np.ndarray, n_moved: int) -> np.ndarray:
-        """One step of eq. 2: the bias in the first `n_moved` features that fits the statistics best. They get it."""
+        """Add in place, and return, the best bias of the first `n_moved` features by one step of eq. 2."""
         return _recentre(statistics, self.means, self.variances, n_moved)
 
     def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each centre's share of the frames (n_centres, 1), and its weighted sums of them and of their squares."""
+        """Return each centre's share of the frames (n_centres, 1), and its weighted sums and sums of squares."""
         n_features = x.shape[1]
         sums = np.zeros((len(self.weights), 1 + 2 * n_features))
         for start in range(0, len(x), 256):
@@ -156,7 +156,7 @@ class Gmm:
         return sums[:, :1], sums[:, 1 : 1 + n_features], sums[:, 1 + n_features :]
 
     def map_shift(self, statistics: np.ndarray, relevance: float) -> np.ndarray:
-        """How far MAP adaptation moves each mean."""
+        """Return how far MAP adaptation moves each mean, as (n_centres, n_features)."""
         counts, sums = statistics[..., :1], statistics[..., 1 : 1 + self.means.shape[1]]
         return (sums - counts * self.means) / (counts + relevance)
 
@@ -169,7 +169,7 @@ class Gmm:
         return self.shifted(self.map_shift(statistics, relevance))
 
     def shifted(self, shift: np.ndarray) -> np.ndarray:
-        """`speaker`, for means moved by `shift`."""
+        """Return what `speaker` does, for means that are moved by `shift`."""
         slope = shift / self.variances
         constant = -(slope * (self.means + shift / 2)).sum(-1, keepdims=True)
         return np.concatenate([constant, slope], -1).astype(np.float32)

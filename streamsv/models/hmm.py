@@ -50,7 +50,7 @@ def _advance(
 
 @njit(cache=True)
 def _trace(arcs: np.ndarray, entered: np.ndarray, winners: np.ndarray, junction: int) -> np.ndarray:
-    """Each frame's node, less one."""
+    """Trace the best path back, and return each frame's node, less one."""
     path, entry, node = np.empty(len(entered), np.int64), 0, 0
     for t in range(len(entered) - 1, -1, -1):
         if node == entry:
@@ -116,7 +116,7 @@ class Words:
         return self.names[self.word_of_state] != SILENCE
 
     def moments(self, x: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """For frames aligned to states, (n_states, n_centres, 1 + 2 * n_features): counts, sums, sums of squares."""
+        """Return counts, sums and sums of squares (n_states, n_centres, 1 + 2 * n_features) of aligned frames."""
         gmm = self.states
         constants = np.log(gmm.weights) - np.log(gmm.variances).sum(-1) / 2
         return _moments(x, states, constants, gmm.means, 1 / gmm.variances)

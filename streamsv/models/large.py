@@ -16,7 +16,7 @@ _NO_EXTRA = "a second opinion needs ONNX Runtime: install streamsv with its [neu
 
 
 def find_network(name: str) -> np.ndarray:
-    """The bytes of an ONNX file, given its path, its folder, or its repository's name on the Hugging Face hub."""
+    """Return the bytes of an ONNX file, given its path, its folder, or its repository on the Hugging Face hub."""
     path = Path(name)
     if not path.exists():
         path = _download(name)
@@ -58,7 +58,7 @@ class LargeNetwork:
             raise InputError(f"not an ONNX speaker network that reads {_N_BANDS} filter banks: {error}") from error
 
     def embed(self, samples: np.ndarray) -> np.ndarray:
-        """For samples at 8 kHz. The vector's length is their seconds, so that such vectors add."""
+        """Embed samples at 8 kHz. The vector's length is their seconds, so that such vectors add."""
         options = self._kaldi.FbankOptions()
         options.frame_opts.dither, options.mel_opts.num_bins = 0, _N_BANDS
         bank, filled = self._kaldi.OnlineFbank(options), np.resize(samples, max(len(samples), _SHORTEST))

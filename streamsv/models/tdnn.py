@@ -19,7 +19,7 @@ VARIANCE_FLOOR = 1e-3
 
 @njit(cache=True)
 def _taps(x: np.ndarray, past: np.ndarray, n_taps: int, dilation: int) -> np.ndarray:
-    """Each row of `x` after the rows `dilation` apart before it. `past` ends with what came before, and is moved on."""
+    """Splice each row of `x` with those `dilation` apart before it. `past` holds what came before, and is moved on."""
     n_rows, width = x.shape
     out = np.empty((n_rows, n_taps * width), np.float32)
     for t in range(n_rows):
@@ -125,13 +125,16 @@ class Tdnn:
         return [np.zeros((1, len(self.centre)), np.float32), np.zeros(shape, np.float32), *front]
 
     def pool(self, rows: np.ndarray, history: list[np.ndarray]) -> np.ndarray:
-        """The rows' count, then the wide layer's sums and sums of squares. Such vectors add. `history` is moved on."""
+        """Return the rows' count, then the wide layer's sums and sums of squares, and move `history` on.
+
+        Such vectors add.
+        """
         if self.front:
             rows = self.front.extend(rows, history[2:])
         return _pool(rows, history[0], history[1], *self._packed[1:])
 
     def project(self, pooled: np.ndarray) -> np.ndarray:
-        """Outputs (n, n_outputs) for pooled statistics (n, 1 + 2 * width)."""
+        """Return outputs (n, n_outputs) for pooled statistics (n, 1 + 2 * width)."""
         if pooled.shape[1] != len(self.out):
             raise ValueError("these statistics come from another network")
         return _project(pooled, self._packed[0])[:, : self.out.shape[1]]

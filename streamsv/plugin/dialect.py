@@ -21,11 +21,12 @@ Message = TypeVar("Message")
 
 
 def bad_message(error: Exception) -> InputError:
-    """Says what is wrong without the value, which may be a caller's digits."""
+    """Say what is wrong with a message without its value, which may be a caller's digits."""
     return InputError(f"a bad message: {re.sub(r'''(?s)value .*?(?= - at `|$)''', 'value', str(error))[:200]}")
 
 
 def decoded(data: bytes, kind: type[Message]) -> Message:
+    """Decode JSON as this type, or raise InputError."""
     try:
         return msgspec.json.decode(data, type=kind)
     except BAD_JSON as error:
@@ -33,6 +34,7 @@ def decoded(data: bytes, kind: type[Message]) -> Message:
 
 
 def converted(values: Mapping[str, Any], kind: type[Message], strict: bool = True) -> Message:
+    """Convert a mapping to this type, or raise InputError."""
     try:
         return msgspec.convert(values, kind, strict=strict)
     except msgspec.ValidationError as error:
@@ -40,6 +42,7 @@ def converted(values: Mapping[str, Any], kind: type[Message], strict: bool = Tru
 
 
 def same_secret(given: str, expected: str) -> bool:
+    """Compare two secrets in constant time."""
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
@@ -58,7 +61,7 @@ class Handshake:
         return dict(parse_qsl(self.target.partition("?")[2]))
 
     def presents(self, token: str) -> bool:
-        """In any of the places where one platform or another can put it."""
+        """Say whether the token is in any of the places where one platform or another can put it."""
         scheme, _, credentials = self.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "basic":
             with suppress(ValueError):
@@ -73,7 +76,10 @@ class Handshake:
         return any(same_secret(given, token) for given in found)
 
     def from_another_site(self) -> bool:
-        """Any page can make a browser connect. Some platforms send an Origin too, naming the server itself."""
+        """Say whether another site's page made a browser connect.
+
+        Some platforms send the server itself as the Origin.
+        """
         if "origin" not in self.headers:
             return False
         with suppress(ValueError):
@@ -85,6 +91,8 @@ class Handshake:
 
 
 class TokenOptions(Options, frozen=True):
+    """The options of a source whose peers may have to show a token."""
+
     token: str = ""
 
     @property
@@ -93,7 +101,7 @@ class TokenOptions(Options, frozen=True):
         return bool(self.token)
 
     def refusal(self, handshake: Handshake) -> str | None:
-        """Every check that is set must pass."""
+        """Say why a peer is refused, if it fails any check that is set."""
         if self.token and not handshake.presents(self.token):
             return "the token is missing or wrong"
         if not self.guarded and handshake.from_another_site():
@@ -102,6 +110,8 @@ class TokenOptions(Options, frozen=True):
 
 
 class Socket(Protocol):
+    """The WebSocket, as a dialect sees it."""
+
     def send(self, text: bytes) -> None: ...
 
     def close(self, error: str | None = None) -> None: ...
@@ -122,7 +132,7 @@ class Dialect:
         raise InputError("a binary message has no meaning here")
 
     def closing(self) -> None:
-        """The peer is hanging up: feed any audio that is held back."""
+        """Feed any audio that is held back, as the peer is hanging up."""
 
     def part(self, error: str | None) -> None:
         """Take leave of the peer: the service has ended the call, or there was an error."""

@@ -26,7 +26,7 @@ from streamsv.validation import Address as Address
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: another name that resolves to loopback may be anybody's."""
+    """Say whether a host is loopback by its spelling alone, as another name that resolves so may be anybody's."""
     with suppress(ValueError):
         return host == "localhost" or ip_address(host).is_loopback
     return False
@@ -54,7 +54,7 @@ class Line(Protocol):
         """Make the claim that the platform's metadata holds, if it has a `speaker`. Other keys do no harm."""
 
     def doubt(self) -> None:
-        """The call may be over, and its id about to be used again. Requests wait until `feed` or `close` shows."""
+        """Say that the call may be over, and its id about to be used again. Requests wait for `feed` or `close`."""
 
     def close(self, reason: str = "hangup", detail: str | None = None) -> None:
         """End the call. Both texts go out in its `end` event, so keep what the caller said or keyed out of them.
@@ -75,13 +75,13 @@ class Host(Protocol):
         """The operator's certificate, if there is one."""
 
     def options(self, kind: type[Chosen]) -> Chosen:
-        """This source's settings; raises InputError if they do not fit `kind`."""
+        """Return this source's settings, or raise InputError if they do not fit `kind`."""
 
     def admits(self, peer_ip: str) -> bool:
-        """Whether the operator's allow-list lets this peer send calls."""
+        """Say whether the operator's allow-list lets this peer send calls."""
 
     def bind(self, address: Address, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
-        """A non-blocking socket, listening if it is TCP, whose port the machine's other workers can share."""
+        """Return a non-blocking socket, listening if it is TCP, whose port the machine's other workers can share."""
 
     def open(self, call_id: str, on_end: Callable[[], None], on_event: EventListener | None = None) -> Line:
         """Start a call, or raise InputError if its id is in use or the worker is full.

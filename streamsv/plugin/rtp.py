@@ -29,7 +29,7 @@ Item = TypeVar("Item")
 
 
 def format_named(name: str) -> Format | None:
-    """As SDP names it, such as `PCMU/8000`; None for any but one channel of G.711 or L16."""
+    """Read a format as SDP names it, such as `PCMU/8000`. Returns None for any but one channel of G.711 or L16."""
     found = re.fullmatch(r"(PCMU|PCMA|L16)/([0-9]{4,6})(/1)?", name.strip().upper())
     return Format(_ENCODINGS[found[1]], int(found[2])) if found else None
 
@@ -60,6 +60,8 @@ class Reorder(Generic[Item]):
 
 
 class Packet(NamedTuple):
+    """The parts of an RTP packet that are used."""
+
     kind: int
     sequence: int
     timestamp: int
@@ -68,7 +70,7 @@ class Packet(NamedTuple):
 
 
 def parse(data: bytes) -> Packet | None:
-    """None for RTCP, STUN, and anything whose lengths do not fit."""
+    """Read an RTP packet. Returns None for RTCP, STUN, and anything whose lengths do not fit."""
     if not 12 <= len(data) <= MAX_PACKET or data[0] >> 6 != 2 or data[1] in _RTCP:
         return None
     first, kind, sequence, timestamp, ssrc = _HEADER(data)
@@ -79,7 +81,7 @@ def parse(data: bytes) -> Packet | None:
 
 
 def says_goodbye(data: bytes, ssrc: int) -> bool:
-    """Whether it is RTCP with a BYE from that source."""
+    """Say whether a datagram is RTCP with a BYE from that source."""
     at = 0
     while at + 8 <= len(data) and data[at] >> 6 == 2 and data[at + 1] in _RTCP:
         if data[at + 1] == _RTCP_BYE and int.from_bytes(data[at + 4 : at + 8]) == ssrc:
@@ -107,13 +109,13 @@ class Stream:
         self._n_unreadable = 0
 
     def begin(self, first: Packet) -> None:
-        """A stream starts: the first, or one that takes the last one's place."""
+        """Take note that a stream starts: the first, or one that takes the last one's place."""
 
     def feed(self, data: bytes, format: Format) -> None:
         raise NotImplementedError
 
     def goodbye(self) -> None:
-        """RTCP says that the stream is over."""
+        """Take note that RTCP says the stream is over."""
 
     def receive(self, data: bytes) -> None:
         size, order = len(data), self._order

@@ -30,7 +30,7 @@ class Door(Protocol):
 
 
 def accepted(host: Door, listener: socket.socket, n_open: int) -> Iterator[tuple[socket.socket, Address]]:
-    """The waiting connections that the allow-list admits and there is room for, non-blocking. Others are closed."""
+    """Give the waiting connections that the allow-list admits and there is room for, non-blocking, and close others."""
     for _ in range(host.max_calls + SPARE_CONNECTIONS):
         try:
             peer, name = listener.accept()

@@ -116,7 +116,7 @@ class _Connection(WSListener):
             self.close()
 
     def _spoilt(self) -> None:
-        """If the call is still open, it was picows that sent the close; it may go on to deliver what follows."""
+        """End the call if it is still open. Then picows sent the close, and may go on to deliver what follows."""
         self._leg.end("protocol_error", f"a WebSocket frame was malformed, or over {MAX_MESSAGE} bytes")
 
     def _other(self, kind: WSMsgType, data: bytes, last: bool) -> None:
@@ -149,7 +149,7 @@ class _Server:
         self.connections: set[_Connection] = set()
 
     def protocol(self, peer: Address) -> asyncio.BaseProtocol:
-        """picows's own server takes connections without limit, so its protocol is made here."""
+        """Make picows's protocol for one connection. Its own server would take connections without limit."""
         return WSProtocol(
             host_port=None,
             ws_path=None,

@@ -15,5 +15,6 @@ Result = TypeVar("Result")
 
 
 def run(main: Coroutine[Any, Any, Result]) -> Result:
+    """Run a coroutine on the fastest event loop that the platform has."""
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         return runner.run(main)

@@ -68,6 +68,7 @@ def private_file(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_keys(path: Path) -> list[Key]:
+    """Read a file with one key on each line."""
     return [Key.parse(line) for line in path.read_text(encoding="utf-8-sig", errors="replace").split()]
 
 

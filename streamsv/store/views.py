@@ -17,6 +17,8 @@ def _time(seconds: float) -> str:
 
 
 class SpeakerView(msgspec.Struct):
+    """An enrolled speaker."""
+
     speaker: str
     speech_seconds: float
     model: str
@@ -36,6 +38,8 @@ class SpeakerView(msgspec.Struct):
 
 
 class OptOutView(msgspec.Struct):
+    """A speaker who has opted out."""
+
     speaker: str
     opted_out_at: str
 
@@ -48,6 +52,8 @@ def view_of(store: Store, name: str) -> SpeakerView | OptOutView | None:
 
 
 class EntryView(msgspec.Struct):
+    """An entry of the watchlist."""
+
     entry: str
     speech_seconds: float
     model: str
@@ -59,6 +65,8 @@ class EntryView(msgspec.Struct):
 
 
 class RecordView(msgspec.Struct):
+    """A record of the audit trail."""
+
     id: str
     time: str
     actor: str

@@ -29,7 +29,7 @@ _HALF_DOUBT = 30  # With real calls of so many speakers, half of that is still a
 
 
 def uncalibrated() -> Calibration:
-    """A starting point that accepts nobody."""
+    """Return a starting point that accepts nobody."""
     rows = len(COMPENSATIONS), 1
     thresholds = np.full((len(APPROACHES), len(RATES)), 1e6)
     return Calibration(
@@ -125,7 +125,7 @@ def _score_dev_set(model: Model, approach: Approach, dev_set: DevSet) -> _Looks:
 
 
 def _by_compensation(x: np.ndarray, looks: _Looks, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights for each compensation, and the ratios that they give."""
+    """Fit weights for each compensation, and return them with the LLRs that they give."""
     weights, compensation = priors.copy(), looks.scores.compensation
     for index in np.unique(compensation):
         rows = compensation == index
@@ -134,7 +134,7 @@ def _by_compensation(x: np.ndarray, looks: _Looks, priors: np.ndarray) -> tuple[
 
 
 def _fused(network: np.ndarray, looks: _Looks, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`Calibration.fusion`, and the ratios that it gives. The network has one weight, whatever the handset."""
+    """Fit `Calibration.fusion`, and return it with its LLRs. The network has one weight, whatever the handset."""
     chosen = np.eye(len(prior))[looks.scores.compensation]
     x = np.c_[network, chosen * looks.scores.gmm_lead[:, None], chosen]
     weights = fit_weights(x, looks.target, np.r_[prior[0, 0], prior[:, 1], prior[:, 2]], len(set(looks.caller)))

@@ -38,7 +38,7 @@ class LabelledRecording:
 
 
 def read_recordings(entries: Sequence[Entry]) -> list[LabelledRecording]:
-    """In the order of `entries`. A file is decoded once, however many entries lie in it."""
+    """Read the entries' samples, in their order. A file is decoded once, however many entries lie in it."""
     rows_by_file = defaultdict(list)
     for row, entry in enumerate(entries):
         rows_by_file[replace(entry.recording, start=0, end=None)].append(row)
@@ -52,7 +52,7 @@ def read_recordings(entries: Sequence[Entry]) -> list[LabelledRecording]:
 
 
 def read_voices(entries: Sequence[Entry]) -> list[Voice]:
-    """Without a `session` column, each file is a session."""
+    """Join each speaker's samples. Without a `session` column, each file is a session."""
     sessions: dict[str, dict[object, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for entry, recording in zip(entries, read_recordings(entries), strict=True):
         sessions[entry.speaker][entry.session or entry.recording.path].append(recording.samples)
@@ -64,12 +64,12 @@ def read_voices(entries: Sequence[Entry]) -> list[Voice]:
 
 
 def shuffled(name: str) -> int:
-    """A sort key that orders names at random, the same way every time."""
+    """Return a sort key that orders names at random, the same way every time."""
     return zlib.crc32(name.encode())
 
 
 def keep_aside(voices: Sequence[Voice]) -> tuple[list[Voice], list[Voice]]:
-    """The voices to train on, and a fifth at most to calibrate on.
+    """Return the voices to train on, and a fifth at most to calibrate on.
 
     Calibration needs enough speech to enrol and to call, best from two sessions. Training needs the longest most.
     """

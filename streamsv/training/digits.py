@@ -43,12 +43,16 @@ _PRIOR = replace(Fusion.unfitted(0, 0), weights=np.array([0.5, 2.7, 1, -1.3, 1.5
 
 
 class DigitString(NamedTuple):
+    """The samples of some digits, and their words."""
+
     samples: np.ndarray
     words: list[str]
 
 
 @dataclass(frozen=True)
 class Design:
+    """The choices that the CAVE paper studies."""
+
     lpcc: bool = False
     n_cepstra: int = 16
     states_per_phoneme: int = 3
@@ -62,7 +66,7 @@ class Design:
 
 
 def read_strings(entries: Sequence[Entry]) -> dict[str, list[DigitString]]:
-    """Each speaker's digits. Rows with no text are left out."""
+    """Read each speaker's strings of digits. Rows with no text are left out."""
     if not (entries := [entry for entry in entries if entry.text]):
         raise InputError("training digits needs a `text` column, with the digits that each recording holds")
     strings: dict[str, list[DigitString]] = defaultdict(list)
@@ -76,14 +80,14 @@ def read_strings(entries: Sequence[Entry]) -> dict[str, list[DigitString]]:
 
 
 def _on_the_line(samples: np.ndarray, simulator: ChannelSimulator, rng: np.random.Generator) -> np.ndarray:
-    """With a pause at each end, from which silence is learnt."""
+    """Simulate a call with a pause at each end, from which silence is learnt."""
     return simulator.call(np.pad(samples, rng.integers(400, 4000, 2).tolist()), rng)
 
 
 def utterances(
     strings: Sequence[DigitString], front_end: FrontEnd, simulator: ChannelSimulator, seconds: float, whole: bool = True
 ) -> list[Utterance]:
-    """Each string at another speed, then through simulated telephones as often as `seconds` allow, 4 times at most.
+    """Play each string at another speed, then through up to 4 simulated telephones, as far as `seconds` allow.
 
     Strings that are the `whole` of what words are first learnt from must hold every digit.
     """
@@ -103,13 +107,14 @@ def utterances(
 
 
 def train_digits(taught: Sequence[Utterance], design: Design) -> Digits:
+    """Train the world's digits, with no nuisance directions yet."""
     world = train_words(taught, design.states_per_phoneme, design.n_centres)
     floor = np.zeros(0) if design.flooring is None else design.flooring * overall_variance(taught)
     return Digits(design.front_end, world, floor.astype(np.float32), np.zeros((0, world.states.means.size)))
 
 
 def with_nuisance(digits: Digits, strings: Iterable[Sequence[DigitString]], simulator: ChannelSimulator) -> Digits:
-    """From each speaker's strings, as recorded and through simulated telephones."""
+    """Fit the nuisance directions on each speaker's strings, as recorded and through simulated telephones."""
     rng = np.random.default_rng(0)
     differences: list[np.ndarray] = []
     for own in sorted(strings, key=len, reverse=True):
@@ -125,11 +130,12 @@ def with_nuisance(digits: Digits, strings: Iterable[Sequence[DigitString]], simu
 
 
 def overall_variance(taught: Sequence[Utterance]) -> np.ndarray:
+    """Return each feature's variance over all the utterances."""
     return np.concatenate([utterance.frames[::10] for utterance in taught]).var(0)
 
 
 def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[DigitString]], simulator: ChannelSimulator) -> Fusion:
-    """Each speaker enrols with one to four strings from their first half, and calls with the second."""
+    """Fit the fusion. Each speaker enrols with one to four strings from their first half, and calls with the second."""
     rng, engine = np.random.default_rng(0), Engine(Model(bundle.replacing(opinion=None)), Policy())
 
     def hear(string: DigitString) -> CallStatistics:
@@ -160,7 +166,10 @@ def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[DigitString]], simula
 def with_digits(
     base: Bundle, strings: Mapping[str, Sequence[DigitString]], design: Design, simulator: ChannelSimulator
 ) -> Bundle:
-    """The fusion is fitted on speakers kept aside. After that the words learn from them too."""
+    """Return `base` with new digits.
+
+    The fusion is fitted on speakers kept aside, whom the words then learn from too.
+    """
     talkative = sorted((s for s in strings if len(strings[s]) > 1), key=lambda s: (len(strings[s]) < 4, shuffled(s)))
     if len(talkative) < MIN_SPEAKERS or len(strings) < MIN_SPEAKERS + 2:
         raise InputError(

@@ -30,6 +30,8 @@ _GATE_WRONG_RATE_SHARE = 0.1
 
 
 class Pair(NamedTuple):
+    """Two crops that are learnt from together."""
+
     crops: np.ndarray
     """(2, n_steps, ROW)"""
     label: int
@@ -37,6 +39,8 @@ class Pair(NamedTuple):
 
 
 class Recipe(Protocol):
+    """Anything that draws training examples."""
+
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
         """Draw a few examples, which are best learnt from together."""
 

@@ -46,7 +46,7 @@ class SpeechFrames:
 
 
 def speech_frames(gate_network: Tdnn, samples: np.ndarray) -> np.ndarray:
-    """The cepstra that a call of these samples would give the mixtures."""
+    """Return the cepstra (n_frames, n_features) that a call of these samples would give the GMMs."""
     gate, cepstra = NeuralVad(gate_network), Cepstra()
     spans = stack(Framer().steps(samples.tobytes())).spans
     rows, passed = analyse(spans), []
@@ -75,7 +75,7 @@ def find_classes(recordings: Sequence[SpeechFrames], n_classes: int) -> list[str
 
 
 def train_handsets(recordings: Sequence[SpeechFrames], reference: str, first_order: bool) -> tuple[Handsets, Ubms]:
-    """`reference` names the handset whose speech counts as clean."""
+    """Train the selector, the transforms and the UBMs. `reference` names the handset whose speech counts as clean."""
     names = sorted({r.handset for r in recordings})
     if UNKNOWN in names:
         raise InputError(f"no handset may be named {UNKNOWN!r}: events use that word for a rejected one")
@@ -95,7 +95,7 @@ def train_handsets(recordings: Sequence[SpeechFrames], reference: str, first_ord
 
 
 def fit_phi(mean_log_likelihoods: np.ndarray, handsets: np.ndarray) -> float:
-    """Each stretch of speech, scored without its own handset's mixture, stands in for an unseen handset."""
+    """Fit phi. Each stretch of speech, scored without its own handset's GMM, stands in for an unseen handset."""
     n_stretches, n_handsets = mean_log_likelihoods.shape
     others = mean_log_likelihoods[np.arange(n_handsets) != handsets[:, None]].reshape(n_stretches, -1)
     seen, unseen = (np.sort(jensen_difference(handset_probabilities(x))) for x in (mean_log_likelihoods, others))
@@ -134,14 +134,14 @@ def _whitener(biases: np.ndarray) -> np.ndarray:
 
 
 def _fit_whitener(biases: np.ndarray, speakers: list[str]) -> np.ndarray:
-    """Its scale comes from speakers that it was not fitted on, as new voices lie further out."""
+    """Fit the misfit's whitener. Its scale comes from speakers that it was not fitted on, who lie further out."""
     fold = np.unique(speakers, return_inverse=True)[1] % _FOLDS
     misfits = [np.square(biases[fold == n] @ _whitener(biases[fold != n])).sum(1) for n in np.unique(fold)]
     return _whitener(biases) / np.sqrt(np.quantile(np.concatenate(misfits), 1 - _MISFIT_SHARE))
 
 
 def _fit_rejection(recordings: Sequence[SpeechFrames], names: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Phi, the whitener and the nearness, from stretches as long as a call's, by mixtures new to their speaker."""
+    """Fit phi, the whitener and the nearness, on stretches as long as a call's, by GMMs new to their speaker."""
     halves: tuple[list[SpeechFrames], list[SpeechFrames]] = [], []
     for name in names:
         usable = [r for r in recordings if r.handset == name and len(r.frames) >= LATEST_FRAMES]

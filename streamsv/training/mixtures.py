@@ -11,11 +11,12 @@ _VARIANCE_FLOOR = 0.01  # of the data's own
 
 
 def thinned(frames: np.ndarray) -> np.ndarray:
+    """Return no more of the frames than fitting needs."""
     return np.ascontiguousarray(frames[:: -(-len(frames) // MAX_FRAMES)])
 
 
 def reestimate(gmm: Gmm, frames: np.ndarray, floor: np.ndarray) -> Gmm:
-    """One step of EM. A centre that no frame chose stays where it is."""
+    """Take one step of EM. A centre that no frame chose stays where it is."""
     counts, sums, squares = gmm.moments(frames)
     counts = counts + 1e-3
     means = (sums + 1e-3 * gmm.means) / counts
@@ -38,7 +39,7 @@ def fit_gmm(frames: np.ndarray, n_centres: int = 64, seed: int = 0) -> Gmm:
 
 
 def fit_transform(clean: Gmm, frames: np.ndarray, first_order: bool = False) -> np.ndarray:
-    """The scale a and bias b of eq. 1, as (2, n_features), that make distorted `frames` likeliest under `clean`.
+    """Fit eq. 1's scale and bias, as (2, n_features), that make distorted `frames` likeliest under `clean`.
 
     The bias is eq. 2. With `first_order` the scale is fitted too, with its Jacobian; otherwise it is 1.
     """

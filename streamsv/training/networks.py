@@ -30,7 +30,7 @@ _CHECKPOINT_SECONDS = 120
 
 @contextmanager
 def _no_denormals() -> Iterator[None]:
-    """They are slow, and arise as weights decay."""
+    """Flush denormal numbers to zero. They are slow, and arise as weights decay."""
     torch.set_flush_denormal(True)
     try:
         yield
@@ -39,7 +39,7 @@ def _no_denormals() -> Iterator[None]:
 
 
 def _precision(device: str) -> torch.autocast:
-    """bfloat16 trains three times as fast where the hardware has it, and far slower where it is emulated."""
+    """Use bfloat16 where the hardware has it, which trains three times as fast. Emulated, it is far slower."""
     native = torch.cuda.is_bf16_supported(False) if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device, torch.bfloat16, enabled=native)
 
@@ -126,10 +126,12 @@ def _train(objective: Objective, recipe: Recipe, minutes: float, checkpoint: Pat
 
 
 def train_encoder(speech: VoicePairs, minutes: float, checkpoint: Path) -> Tdnn:
+    """Train the voice network for so many minutes in all, resuming from the checkpoint if there is one."""
     torch.manual_seed(0)
     return _train(VoiceObjective(speech.n_classes), speech, minutes, checkpoint)
 
 
 def train_gate(speech: VoicePairs, minutes: float, checkpoint: Path) -> Tdnn:
+    """Train the neural VAD for so many minutes in all, resuming from the checkpoint if there is one."""
     torch.manual_seed(0)
     return _train(GateObjective(), GatePairs(speech), minutes, checkpoint)

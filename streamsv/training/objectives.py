@@ -22,7 +22,7 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def loss(self, crops: Tensor, labels: Tensor, progress: float) -> Tensor:
-        """Crops 2n and 2n + 1 are a pair."""
+        """Return a batch's loss. Crops 2n and 2n + 1 are a pair."""
         raise NotImplementedError
 
     def after_backward(self, rate: float) -> None:
@@ -93,7 +93,10 @@ class VoiceObjective(Objective):
 
     @torch.no_grad()
     def after_backward(self, rate: float) -> None:
-        """A class is seen once in many batches, so its centre takes one long plain step each time."""
+        """Move the classes' centres.
+
+        A class is seen once in many batches, so it takes one long plain step each time.
+        """
         assert self._drawn_centres.grad is not None
         moved = self._drawn_centres - 0.4 * max(rate, 0.15) * self._n_crops / self._SCALE * self._drawn_centres.grad
         self.centres[self._drawn] = moved / moved.norm(dim=1, keepdim=True).clamp(min=0.05)

@@ -48,7 +48,7 @@ def with_handsets(
     n_classes: int = 8,
     phi: float | None = None,
 ) -> Bundle:
-    """`base` with new handset and background models. If no recording names its handset, classes are found."""
+    """Return `base` with new handset GMMs and UBMs. If no recording names its handset, classes are found."""
     speakers = sorted({r.speaker for r in recordings}, key=shuffled)
     if len(speakers) < 2 * MIN_SPEAKERS:
         raise InputError(
@@ -72,7 +72,7 @@ def with_handsets(
 
 
 def recalibrated(base: Bundle, recordings: Sequence[LabelledRecording]) -> tuple[Bundle, CalibrationReport]:
-    """`base` with its default system calibrated on a site's calls. Each speaker's first call enrols."""
+    """Return `base` with its default system calibrated on a site's calls. Each speaker's first call enrols."""
     groups = {speaker: own for speaker, own in _by_speaker(recordings).items() if len(own) > 1}
     if len(groups) < MIN_SPEAKERS:
         raise InputError(

@@ -27,6 +27,7 @@ def mixed(x: np.ndarray, other: np.ndarray, decibels: float) -> np.ndarray:
 
 
 def log_uniform(lowest: float, highest: float, rng: np.random.Generator) -> float:
+    """Draw a number whose logarithm is uniform."""
     return float(np.exp(rng.uniform(np.log(lowest), np.log(highest))))
 
 
@@ -47,16 +48,19 @@ def excerpt(sounds: Sequence[np.ndarray], n_samples: int, rng: np.random.Generat
 
 
 def white_noise(n_samples: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw white noise at an RMS of about 1."""
     return excerpt(_WHITE, n_samples, rng)
 
 
 def coloured_noise(n_samples: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw noise with a random spectrum."""
     hertz = 30 * 1.56 ** np.arange(12)
     decibels = rng.uniform(-7, 2) * np.log2(hertz / 1000) + rng.normal(0, rng.uniform(0, 5), len(hertz))
     return shaped(white_noise(n_samples, rng), hertz, decibels)
 
 
 def babble(voices: Sequence[np.ndarray], n_samples: int, rng: np.random.Generator) -> np.ndarray:
+    """Mix three to six of the voices at one level."""
     return np.sum([at_level(excerpt(voices, n_samples, rng)) for _ in range(rng.integers(3, 7))], axis=0)
 
 

@@ -18,11 +18,13 @@ MIN_SPEAKERS = 4
 
 
 def to_keep_aside(speakers: Sequence[str]) -> Sequence[str]:
-    """The first fifth, within the limits that calibration has."""
+    """Return the first fifth of the speakers, within the limits that calibration has."""
     return speakers[: min(max(len(speakers) // 5, MIN_SPEAKERS), MAX_KEPT_ASIDE)]
 
 
 class Sites:
+    """Two sites of enrolled voices, and the scores that are noted on them."""
+
     def __init__(self, engine: Engine, enrolments: Mapping[str, Sequence[CallStatistics]]) -> None:
         prints = {name: p for name, heard in enrolments.items() if (p := voiceprint_of(engine.model, heard))}
         names = sorted(prints, key=shuffled)[: 2 * SITE_VOICES]
@@ -35,7 +37,7 @@ class Sites:
             self._sites.append((scorer, scorer.prepare(site)))
 
     def claims(self, caller: str) -> Iterator[tuple[Scorer, ClaimedVoices]]:
-        """At their own site a caller claims to be themselves, and at the other to be everyone."""
+        """Give a caller's claims: to be themselves at their own site, and to be everyone at the other."""
         for scorer, claimed in self._sites if caller in self._numbers else ():
             own = np.flatnonzero(claimed.names == caller)
             yield scorer, claimed.take(own) if len(own) else claimed
@@ -46,7 +48,7 @@ class Sites:
         self._rows.append(np.broadcast_arrays(call, self._numbers[caller], claims, *columns))
 
     def looks(self) -> tuple[Looks, list[np.ndarray]]:
-        """All that was noted."""
+        """Return all that was noted, as the looks and a column for each further value."""
         if (n_callers := len({int(row[1][0]) for row in self._rows})) < MIN_SPEAKERS:
             raise InputError(
                 f"calibration needs {MIN_SPEAKERS} speakers with speech to enrol and to call; {n_callers} have it"

@@ -14,7 +14,7 @@ _CHORDS = [(0,), (0,), (0,), (0, 7), (0, 4, 7), (0, 3, 7), (0, 4, 7, 11), (0, 12
 
 
 def _oscillator(hertz: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
-    """A wave whose pitch follows `hertz`, with those of the harmonics that fit under half the sample rate."""
+    """Make a wave whose pitch follows `hertz`, with those of the harmonics that fit under half the sample rate."""
     n_harmonics = max(1, min(len(amplitudes), int(RATE / 2 / hertz.max())))
     table = amplitudes[:n_harmonics].astype(np.float32) @ _HARMONICS[:n_harmonics]
     return table[(np.cumsum(hertz) * (len(_CYCLE) / RATE)).astype(int) % len(_CYCLE)]
@@ -49,6 +49,7 @@ def _drum(n_samples: int, beat: float, rng: np.random.Generator) -> np.ndarray:
 
 
 def music(n_samples: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw a few synthetic instruments playing together."""
     beat = rng.uniform(0.1, 0.45)
     players = [_instrument] * rng.integers(1, 5) + [_drum] * rng.integers(3)
     band = np.sum([at_level(play(n_samples, beat, rng), rng.uniform(-12, 0)) for play in players], axis=0)
@@ -57,7 +58,7 @@ def music(n_samples: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def tones(n_samples: int, rng: np.random.Generator) -> np.ndarray:
-    """Ringing, busy and keypad tones, sirens, and a modem's frequency-shift keying."""
+    """Draw ringing, busy and keypad tones, a siren, or a modem's frequency-shift keying."""
     length = int(RATE * np.exp(rng.uniform(np.log(0.003), np.log(2))))
     n_tones = n_samples // length + 1
     sounding = np.repeat(rng.random(n_tones) < rng.choice([0.6, 1]), length)[:n_samples]
@@ -70,7 +71,7 @@ def tones(n_samples: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def hum(n_samples: int, rng: np.random.Generator) -> np.ndarray:
-    """Mains hum, or any other steady buzz, whole or chopped."""
+    """Draw mains hum or any other steady buzz, whole or chopped."""
     hertz = np.full(n_samples, rng.choice([50, 60, 100, 120, rng.uniform(70, 400)]))
     buzz = _oscillator(hertz, np.arange(1, 41) ** -rng.uniform(0, 2) * rng.lognormal(0, 0.7, 40))
     return buzz * _flutter(n_samples, rng)
@@ -82,6 +83,7 @@ def _flutter(n_samples: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def anything_but_speech(n_samples: int, noises: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Draw a sound that the neural VAD must not take for speech."""
     kind = rng.random()
     if kind < 0.5:
         return music(n_samples, rng)

@@ -38,7 +38,7 @@ class Looks:
 
 
 def fit_weights(x: np.ndarray, target: np.ndarray, prior: np.ndarray, n_speakers: int) -> np.ndarray:
-    """Weights that make `x @ weights` a log-likelihood ratio. With few speakers they stay near `prior`."""
+    """Fit weights that make `x @ weights` an LLR. With few speakers they stay near `prior`."""
     if target.all() or not target.any():
         return prior
     sign = np.where(target, 1, -1)
@@ -64,7 +64,7 @@ def fit_shortfall(llrs: np.ndarray, looks: Looks, positions: np.ndarray) -> floa
 def fit_thresholds(
     llrs: np.ndarray, looks: Looks, confidence: float = 0.9, one_look: bool = False
 ) -> tuple[np.ndarray, CalibrationReport]:
-    """For each rate, what so few impostors reach at any look, taken high enough to allow for the luck of the draw."""
+    """Fit, for each rate, what so few impostors reach at any look, with a margin for the luck of the draw."""
     n_speakers = int(max(looks.claim.max(), looks.caller.max())) + 1
     _, first, trial = np.unique(looks.call * n_speakers + looks.claim, return_index=True, return_inverse=True)
     peaks = np.full(len(first), -np.inf)

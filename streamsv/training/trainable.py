@@ -62,6 +62,8 @@ class TrainableConvolutions(nn.Module):
 
 
 class TrainableTdnn(nn.Module):
+    """The TDNN with its batch normalisation, and a whitening of its input."""
+
     centre: Tensor
     whitener: Tensor
 
@@ -89,7 +91,7 @@ class TrainableTdnn(nn.Module):
         self.whitener[:] = scale[:, None] * (axes * (variances + 0.02) ** -0.25 @ axes.T)
 
     def wide(self, rows: Tensor) -> Tensor:
-        """The wide layer (batch, n_steps, width) for rows (batch, n_steps, ROW)."""
+        """Return the wide layer (batch, n_steps, width) for rows (batch, n_steps, ROW)."""
 
         def activate(n: int, linear: Tensor) -> Tensor:
             return self.norms[n](linear.relu_().flatten(0, 1)).view_as(linear)
@@ -109,7 +111,7 @@ class TrainableTdnn(nn.Module):
 
     @torch.no_grad()
     def export(self) -> Tdnn:
-        """The same function, with the whitening and the last normalisation folded into the weights."""
+        """Return the same function, with the whitening and the last normalisation folded into the weights."""
         whitener = torch.block_diag(self.whitener, torch.eye(self.n_from_front).to(self.centre))
         first = torch.block_diag(whitener, whitener, torch.ones(1).to(self.centre)) @ _weights(self.first)
         scale, shift = _scale_and_shift(self.pooled_norm)

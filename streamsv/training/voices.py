@@ -39,7 +39,7 @@ def _longest(speech: VoicePairs) -> list[int]:
 
 
 def _back_end(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From embeddings of a few calls of each voice: their centre, a matrix to follow it, and a cohort.
+    """Fit a centre, a WCCN matrix to follow it, and a cohort, on embeddings of a few calls of each voice.
 
     The matrix whitens what differs between calls. It then evens out the voices' own spread a little, as the widest
     directions mostly tell corpora apart.
@@ -74,7 +74,7 @@ def with_back_end(base: Bundle, encoder: Tdnn, speech: VoicePairs, lines: LineSt
 
 
 def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
-    """`base` with a large network and its back end, still to be calibrated."""
+    """Return `base` with a large network and its back end, still to be calibrated."""
     network, rng, groups = LargeNetwork(onnx), np.random.default_rng(0), []
     for voice in track(_longest(speech), "Back end"):
         calls = (speech.simulator.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
@@ -85,7 +85,7 @@ def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
 
 
 def simulated_calls(voices: Sequence[Voice], simulator: ChannelSimulator) -> DevSet:
-    """Each voice enrols with its first session, or half of its only one, and calls with the rest as on other days."""
+    """Enrol each voice with its first session, or half of its only one, and call with the rest as on other days."""
     rng, enrolments, calls = np.random.default_rng(0), {}, []
     for voice in track(voices, "Simulating calls"):
         cut = voice.first_session if voice.first_session < len(voice.samples) else len(voice.samples) // 2
@@ -98,7 +98,7 @@ def simulated_calls(voices: Sequence[Voice], simulator: ChannelSimulator) -> Dev
 
 
 def split_voices(voices: Sequence[Voice], noises: Sequence[np.ndarray]) -> tuple[VoicePairs, list[Voice]]:
-    """What to train on, and the voices kept aside."""
+    """Return what to train on, and the voices that are kept aside."""
     if (n_usable := sum(voice.seconds >= 4 for voice in voices)) < MIN_VOICES:
         raise InputError(f"training needs {MIN_VOICES} speakers with 4 s or more each; the list has {n_usable}")
     taught, aside = keep_aside([voice for voice in voices if voice.seconds >= 0.1])
@@ -107,7 +107,7 @@ def split_voices(voices: Sequence[Voice], noises: Sequence[np.ndarray]) -> tuple
 
 
 def with_encoder(base: Bundle, speech: VoicePairs, minutes: float, checkpoint: Path) -> Bundle:
-    """`base` with a new encoder, still to be calibrated. Training resumes from `checkpoint` if that exists."""
+    """Return `base` with a new encoder, still to be calibrated. Training resumes from `checkpoint` if that exists."""
     from streamsv.training.networks import train_encoder  # needs torch
 
     encoder = train_encoder(speech, minutes, checkpoint)
@@ -117,4 +117,5 @@ def with_encoder(base: Bundle, speech: VoicePairs, minutes: float, checkpoint: P
 def calibrated_on(
     bundle: Bundle, aside: Sequence[Voice], simulator: ChannelSimulator
 ) -> tuple[Bundle, CalibrationReport]:
+    """Calibrate a model on simulated calls of voices that it was not trained on."""
     return calibrate_default(bundle, simulated_calls(aside, simulator))

@@ -15,12 +15,14 @@ _VARIANCE_FLOOR = 0.05  # of each feature's own
 
 
 class Utterance(NamedTuple):
+    """The feature frames of some digits, and their words."""
+
     frames: np.ndarray
     text: Sequence[str]
 
 
 def _fitted(names: np.ndarray, lengths: np.ndarray, moments: np.ndarray) -> Words:
-    """A centre that few frames chose stays near the mean of all."""
+    """Estimate the words from their moments. A centre that few frames chose stays near the mean of all."""
     overall = moments.sum((0, 1)) / moments[..., 0].sum()
     moments = moments + 0.5 * overall
     (means, squares), counts = np.split(moments[..., 1:] / moments[..., :1], 2, -1), moments[..., 0]
@@ -33,7 +35,7 @@ def _fitted(names: np.ndarray, lengths: np.ndarray, moments: np.ndarray) -> Word
 def _from_states(
     names: np.ndarray, lengths: np.ndarray, utterances: Sequence[Utterance], alignments: Sequence[np.ndarray | None]
 ) -> Words:
-    """One Gaussian for each state."""
+    """Make words with one Gaussian for each state."""
     shape = lengths.sum(), 1, utterances[0].frames.shape[1]
     blank = Words(names, lengths, Gmm(*(np.ones(s, np.float32) for s in (shape[:2], shape, shape))))
     return _reestimated(blank, utterances, alignments)
@@ -50,13 +52,14 @@ def _alignments(words: Words, utterances: Sequence[Utterance]) -> list[np.ndarra
 
 
 def refined(words: Words, utterances: Sequence[Utterance], n_rounds: int) -> Words:
+    """Improve the words by rounds of Viterbi training."""
     for _ in range(n_rounds):
         words = _reestimated(words, utterances, _alignments(words, utterances))
     return words
 
 
 def _flat_start(names: np.ndarray, utterance: Utterance) -> np.ndarray:
-    """The louder frames are shared evenly among the text's states, and the rest among the silences by their level."""
+    """Share the louder frames evenly among the text's states, and the rest among the silences by their level."""
     energies = utterance.frames[:, 0]
     loud = energies > (np.quantile(energies, 0.1) * 2 + np.quantile(energies, 0.95)) / 3
     numbers = np.array([names.tolist().index(name) - N_SILENCES for name in utterance.text])
@@ -67,7 +70,7 @@ def _flat_start(names: np.ndarray, utterance: Utterance) -> np.ndarray:
 
 
 def _resized(words: Words, utterances: Sequence[Utterance], states_per_phoneme: int) -> Words:
-    """Each word with the states that its duration calls for, which share each of its sayings evenly."""
+    """Give each word the states that its duration calls for, which share each of its sayings evenly."""
     alignments, sayings = _alignments(words, utterances), []
     for states in (states for states in alignments if states is not None):
         which = words.word_of_state[states]
@@ -84,7 +87,7 @@ def _resized(words: Words, utterances: Sequence[Utterance], states_per_phoneme: 
 
 
 def _split(words: Words, n_centres: int, rng: np.random.Generator) -> Words:
-    """Each state's heaviest centres become two, up to `n_centres` in all."""
+    """Split each state's heaviest centres in two, up to `n_centres` in all."""
     gmm, rows = words.states, np.arange(len(words.states.weights))[:, None]
     heaviest = np.argsort(-gmm.weights)[:, : n_centres - gmm.weights.shape[1]]
     weights, means, variances = gmm.weights.copy(), gmm.means.copy(), gmm.variances[rows, heaviest]
@@ -96,7 +99,7 @@ def _split(words: Words, n_centres: int, rng: np.random.Generator) -> Words:
 
 
 def train_words(utterances: Sequence[Utterance], states_per_phoneme: int, n_centres: int) -> Words:
-    """The paper's topology: p states for each phoneme, and q Gaussians in each state."""
+    """Train the paper's topology: p states for each phoneme, and q Gaussians in each state."""
     vocabulary, rng = sorted({name for u in utterances for name in u.text}), np.random.default_rng(0)
     names = np.array([SILENCE] * N_SILENCES + vocabulary)
     lengths = np.where(names == SILENCE, 1, _FIRST_LENGTH)

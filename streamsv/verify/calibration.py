@@ -18,7 +18,10 @@ APPROACHES = list(Approach)
 
 
 def terms(score: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
-    """What a scorer's weights multiply, along a new last axis: both slope and offset vary with the amount of speech."""
+    """Return what a scorer's weights multiply, along a new last axis.
+
+    Slope and offset vary with the amount of speech.
+    """
     out = np.ones((*np.shape(score), 4))
     out[..., 2] = np.minimum(np.maximum(seconds, 1), 30) ** -0.5
     out[..., 0], out[..., 1] = score, score * out[..., 2]
@@ -31,7 +34,7 @@ def normal_bound(rate: float) -> float:
 
 
 def threshold_at(thresholds: np.ndarray, false_accept_rate: float) -> float:
-    """Between those fitted for RATES. Below the lowest, the ratio is taken at its word."""
+    """Interpolate between the thresholds fitted for RATES. Below the lowest rate, the LLR is taken at its word."""
     fitted = np.interp(np.log(false_accept_rate), np.log(RATES), thresholds)
     return float(fitted + max(0, np.log(RATES[0] / false_accept_rate)))
 
@@ -47,7 +50,7 @@ class Fusion:
 
     @classmethod
     def unfitted(cls, earlier: float, further: float) -> Self:
-        """A starting point with these two weights, which accepts nobody."""
+        """Return a starting point with these two weights, which accepts nobody."""
         return cls(np.array([earlier, further, 0, 0, 0]), np.full(len(RATES), 1e6))
 
     def llrs(self, earlier: np.ndarray, scores: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:

@@ -85,6 +85,8 @@ def is_hopeless(lines: np.ndarray) -> np.ndarray:
 
 
 class LineFault(NamedTuple):
+    """What is wrong with a line, in words."""
+
     detail: str
     is_fatal: bool
     """No voice is accepted or enrolled on such a line. On any other faulty line a voice may match, but not fail to."""

@@ -18,17 +18,23 @@ SILENT_FRAME = b"\x10\x01\x40" + bytes(320)
 
 @dataclass(frozen=True, slots=True)
 class Start:
+    """The frame that names the call."""
+
     call_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class Audio:
+    """A frame of the caller's audio."""
+
     data: bytes
     format: Format
 
 
 @dataclass(frozen=True, slots=True)
 class Hangup:
+    """The frame that ends the call."""
+
     pass
 
 
@@ -42,7 +48,7 @@ class Parser:
         """How many audio frames in a row had the size of G.711 sent under the kind of 16-bit PCM."""
 
     def receive(self, data: bytes) -> Iterator[Start | Audio | Hangup]:
-        """Raises InputError at the first bad header, having given everything before it."""
+        """Give the frames that these bytes complete, and raise InputError at the first bad header."""
         data, at = self._rest + data, 0
         while at + 3 <= len(data):
             kind, length = data[at], data[at + 1] << 8 | data[at + 2]
@@ -69,7 +75,7 @@ class Parser:
         self._rest = data[at:]
 
     def finish(self) -> None:
-        """The peer has closed the connection, which is how Asterisk hangs up."""
+        """Take note that the peer has closed the connection, which is how Asterisk hangs up."""
         if self._rest:
             raise InputError(f"the connection closed {len(self._rest)} bytes into a frame")
 

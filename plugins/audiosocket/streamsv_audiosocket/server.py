@@ -126,6 +126,7 @@ class _Server:
 
 @asynccontextmanager
 async def source(host: Host, address: Address) -> AsyncIterator[Address]:
+    """Listen for AudioSocket connections."""
     server = _Server(host, address)
     host.every_tick(server.tick)
     try:

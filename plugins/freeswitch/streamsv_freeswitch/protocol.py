@@ -13,7 +13,7 @@ def _first(metadata: dict[str, Any], *names: str) -> str:
 
 
 def _rate(text: str) -> int:
-    """As the modules take it: `8000` or `8k`."""
+    """Read a sample rate as the modules take it: `8000` or `8k`."""
     if not (found := re.fullmatch(r"([0-9]{1,6})(k?)", text.lower())):
         raise InputError("the metadata's rate must be a number of hertz, such as 8000")
     return int(found[1]) * (1000 if found[2] else 1)

@@ -65,6 +65,8 @@ class _Open(msgspec.Struct, rename="camel"):
 
 
 class AudioHook(Dialect):
+    """One session of Genesys's AudioHook protocol."""
+
     Options = GenesysOptions
     options: GenesysOptions
     _session = ""

@@ -19,7 +19,7 @@ _INPUT = re.compile(r"([\w*.-]+)=(\(([^()]*)\)(.*))")
 
 
 def fault(handshake: Handshake, secret: bytes, now: float) -> str | None:
-    """Why the signature will not do, if it will not."""
+    """Say why the signature will not do, if it will not."""
     headers = handshake.headers
     if not (found := _INPUT.fullmatch(headers.get("signature-input", "").strip())):
         return "the request is not signed"

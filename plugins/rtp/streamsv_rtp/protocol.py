@@ -21,6 +21,8 @@ _LONGEST_NARROW = 960  # bytes, 60 ms at 8 kHz; longer packets of type 11 are at
 
 
 class RtpOptions(Options, frozen=True):
+    """The settings in `[options.rtp]`."""
+
     payloads: str = ""
     """Such as `96=L16/16000, 98=PCMA/8000`."""
     quiet_seconds: Annotated[float, msgspec.Meta(ge=1)] = 10
@@ -67,6 +69,8 @@ class _Sender(Stream):
 
 
 class Senders:
+    """Every peer that sends RTP to the one socket. Each is a call."""
+
     def __init__(self, host: Host, options: RtpOptions) -> None:
         self._host, self._formats, self._quiet_seconds = host, options.formats(), options.quiet_seconds
         self._senders: dict[Any, _Sender] = {}
@@ -80,7 +84,7 @@ class Senders:
                 sender.fail(error)
 
     def tend(self) -> None:
-        """Call it every ROUND_SECONDS."""
+        """Flush the senders that have fallen quiet, and end their calls in time. Call it every ROUND_SECONDS."""
         self._strangers.clear()
         for address, sender in list(self._senders.items()):
             sender.quiet, sender.spent = 0 if sender.spent else sender.quiet + ROUND_SECONDS, 0

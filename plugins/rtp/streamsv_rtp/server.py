@@ -28,6 +28,7 @@ async def _keep_reading(receiver: Receiver, senders: Senders) -> None:
 
 @asynccontextmanager
 async def source(host: Host, address: Address) -> AsyncIterator[Address]:
+    """Listen for RTP packets."""
     senders, endpoint = Senders(host, host.options(RtpOptions)), host.bind(address, socket.SOCK_DGRAM)
     with suppress(OSError):
         endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)

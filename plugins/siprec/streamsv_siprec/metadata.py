@@ -31,6 +31,8 @@ def _attribute(element: Element, *names: str) -> str:
 
 @dataclass(eq=False, repr=False)
 class Participant:
+    """One party of a recorded call."""
+
     aor: str
     calling: bool | None = None
     """As Oracle's extension says."""
@@ -53,7 +55,7 @@ class Roster:
         self.known = False
 
     def label(self) -> str | None:
-        """Of the stream that the caller sends, and nobody else does."""
+        """Return the label of the stream that the caller sends, and nobody else does."""
         shared = {stream for other in self._participants.values() if other is not self.caller for stream in other.sends}
         own = self.caller.sends if self.caller else []
         return next((self._labels[stream] for stream in own if stream in self._labels and stream not in shared), None)
@@ -94,7 +96,10 @@ class Roster:
                     del participants[id]
 
     def _choose_caller(self) -> None:
-        """The caller so far, or else the first who can be. Whoever once spoke with a caller is taken for an agent."""
+        """Keep the caller so far, or else take the first who can be.
+
+        Whoever once spoke with a caller is taken for an agent.
+        """
         everyone = list(self._participants.values())
         if self._agents:
             possible = [p for p in everyone if not re.search(self._agents, p.aor[:256])]

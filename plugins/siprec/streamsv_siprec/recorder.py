@@ -42,7 +42,7 @@ class _Dialog:
         self._waited, self.over = 0.0, False
 
     def answer(self, request: Request) -> bytes:
-        """An INVITE with no SDP gets ours as an offer."""
+        """Answer an INVITE. One with no SDP gets ours as an offer."""
         with_sdp = self.recording.update(request) or request.method == "INVITE"
         headers = [f"Contact: <sip:streamsv@{self._local};transport={self.link.transport}>;+sip.srs", *_ABILITIES]
         interval = re.match("(?i)[0-9]{1,9}(?!.*refresher *= *uas)", request.get("session-expires"))  # we never refresh
@@ -81,7 +81,7 @@ class Recorder:
         self._dialogs: dict[tuple[str, str, str], _Dialog] = {}
 
     def receive(self, message: bytes, link: Link) -> None:
-        """Raises InputError for what cannot even be answered."""
+        """Take a SIP message. Raises InputError for one that cannot even be answered."""
         if not (request := parse(message)):
             return
         key = link.peer, request.get("call-id"), request.tag("from")
@@ -94,7 +94,7 @@ class Recorder:
             dialog.acknowledge(request)
 
     def tend(self) -> None:
-        """Call it every ROUND_SECONDS."""
+        """Do the dialogs' timed work. Call it every ROUND_SECONDS."""
         for key, dialog in list(self._dialogs.items()):
             dialog.tend()
             if dialog.over:

@@ -22,6 +22,8 @@ Port = Annotated[int, msgspec.Meta(ge=1024, le=65534)]
 
 
 class SiprecOptions(Options, frozen=True):
+    """The settings in `[options.siprec]`."""
+
     advertise: str = ""
     first_port: Port = 20_000
     last_port: Port = 29_999
@@ -45,8 +47,10 @@ class FullError(InputError):
 
 
 class Ports(Protocol):
+    """The media ports that recordings can use."""
+
     def open(self, receive: Callable[[bytes, Any], None]) -> int:
-        """Raises FullError if none is free."""
+        """Open a media port and return its number, or raise FullError if none is free."""
 
     def drain(self, port: int) -> None: ...
 
@@ -135,7 +139,7 @@ class Recording:
         return offers is not None
 
     def tend(self) -> None:
-        """Call it every ROUND_SECONDS."""
+        """Do the recording's timed work. Call it every ROUND_SECONDS."""
         for stream in self._streams.values():
             if not stream.spent:
                 stream.flush()
@@ -146,7 +150,7 @@ class Recording:
             self.leg.feed(b"", Format())
 
     def restart(self) -> None:
-        """Whatever was decided about the voice so far no longer holds, so the id begins a new call."""
+        """Begin a new call under the same id, as whatever was decided about the voice so far no longer holds."""
         self.leg.end("new_stream")
         try:
             self._start()
@@ -167,7 +171,7 @@ class Recording:
         self._streams = {}
 
     def _catch_up(self) -> None:
-        """Packets sent before a change are heard as they were meant."""
+        """Read the packets that were sent before a change, so that they are heard as they were meant."""
         for stream in self._streams.values():
             self._ports.drain(stream.port)
             stream.flush()

@@ -29,7 +29,7 @@ class Offer:
         return self.direction in ("sendrecv", "sendonly") and self.sender.host != "0.0.0.0"
 
     def formats(self) -> dict[int, Format]:
-        """Those that we can hear, in the order offered."""
+        """Return the payload types that we can hear, in the order offered."""
         found = {}
         if self.media == "audio" and self.sender.port and self.protocol in ("RTP/AVP", "RTP/AVPF"):
             for kind in self.kinds:
@@ -43,7 +43,7 @@ class Offer:
         return found
 
     def answer(self, port: int) -> list[str]:
-        """Port 0 refuses it."""
+        """Return the lines that answer this offer. Port 0 refuses it."""
         label = [f"a=label:{self.label}"] if self.label else []
         if not port:
             return [f"m={self.media} 0 {self.protocol} {self.kinds[0]}", *label]
@@ -55,6 +55,7 @@ class Offer:
 
 
 def parse(body: bytes) -> list[Offer]:
+    """Read the media that an SDP body offers."""
     current = session = Offer()
     offers: list[Offer] = []
     for line in body.decode(errors="replace").splitlines():
@@ -80,5 +81,6 @@ def parse(body: bytes) -> list[Offer]:
 
 
 def description(host: str, session: int, version: int, media: Sequence[str]) -> str:
+    """Write an SDP body."""
     address = f"IN IP{6 if ':' in host else 4} {host}"
     return "\r\n".join(["v=0", f"o=streamsv {session} {version} {address}", "s=-", f"c={address}", "t=0 0", *media, ""])

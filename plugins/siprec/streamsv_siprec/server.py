@@ -100,7 +100,7 @@ class _Connection(asyncio.Protocol):
 
 @lru_cache(maxsize=256)
 def _facing(family: socket.AddressFamily, bound: str, peer: str) -> str:
-    """Our address as a peer reaches it. Connecting a UDP socket sends nothing."""
+    """Return our address as a peer reaches it. Connecting a UDP socket sends nothing."""
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.bind((bound, 0))
         probe.connect((peer, 9))
@@ -124,6 +124,7 @@ def _datagram(host: Host, recorder: Recorder, endpoint: socket.socket, data: byt
 
 @asynccontextmanager
 async def source(host: Host, address: Address) -> AsyncIterator[Address]:
+    """Listen for SIP over UDP and TCP."""
     options, listener = host.options(SiprecOptions), host.bind(address)
     ports, next_round = _Ports(listener, options), 0.0
     recorder, signalling = Recorder(host, options, ports), Receiver(_REQUESTS_A_TICK)

@@ -41,7 +41,7 @@ class Part:
         return {token.strip().lower() for value in self.all(name) for token in value.split(",")} - {""}
 
     def bodies(self) -> dict[str, bytes]:
-        """By type: its own, or those of its parts."""
+        """Return the body by its type, or those of its parts."""
         kind = self.get("content-type")
         parts = [self]
         if found := re.match(r'(?i)multipart/.*?\bboundary *= *(?:"([^"]+)"|([^; ]+))', kind):
@@ -52,6 +52,8 @@ class Part:
 
 @dataclass(frozen=True, repr=False)
 class Request(Part):
+    """A SIP request."""
+
     method: str
     number: int
     """Of its CSeq."""
@@ -70,7 +72,7 @@ class Request(Part):
         return _message([*lines, f"CSeq: {self.number} {self.method}", *headers], sdp)
 
     def bye(self, our_tag: str, via: str) -> bytes:
-        """Ends the dialog that this request began."""
+        """Write the BYE that ends the dialog which this request began."""
         contact = self.get("contact") or self.get("from")
         target = contact.partition("<")[2].partition(">")[0] or contact.partition(";")[0]
         lines = [f"BYE {target} SIP/2.0", f"Via: {via};branch=z9hG4bK{secrets.token_hex(8)}", "Max-Forwards: 70"]
@@ -92,7 +94,7 @@ def _message(lines: list[str], sdp: str) -> bytes:
 
 
 def _split(data: bytes) -> tuple[str, Part]:
-    """The first line, and what follows it."""
+    """Return a message's first line, and what follows it."""
     head, body = [*_BLANK_LINE.split(data, 1), b""][:2]
     unfolded = re.sub(r"\r?\n[ \t]+", " ", head.decode(errors="surrogateescape"))
     first, *lines = unfolded.replace("\r", "").split("\n")
@@ -111,7 +113,7 @@ def _length(part: Part) -> int | None:
 
 
 def parse(data: bytes) -> Request | None:
-    """None for a response or a keep-alive."""
+    """Read a SIP request. Returns None for a response or a keep-alive."""
     first, part = _split(data.lstrip(b"\r\n"))
     if not first or first.startswith("SIP/2.0 "):
         return None

@@ -10,6 +10,8 @@ from streamsv.plugin.dialect import Dialect, TokenOptions, converted, decoded
 
 
 class StreamOptions(TokenOptions, frozen=True):
+    """The settings in `[options.stream]`."""
+
     events: bool = False
     """Send the call's events back. The peer may be the caller's own browser, so they are withheld by default."""
 
@@ -21,6 +23,8 @@ class _Start(msgspec.Struct):
 
 
 class PlainStream(Dialect):
+    """One call over streamsv's own WebSocket protocol."""
+
     Options = StreamOptions
     options: StreamOptions
     _format = Format()

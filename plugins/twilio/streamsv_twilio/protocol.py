@@ -15,6 +15,8 @@ _G711: dict[str, Any] = {"mulaw": "ulaw", "pcmu": "ulaw", "alaw": "alaw", "pcma"
 
 
 class TwilioOptions(TokenOptions, frozen=True):
+    """The settings in `[options.twilio]`."""
+
     auth_token: str = ""
     public_url: str = ""
     l16: Literal["s16le", "s16be"] | None = None
@@ -71,7 +73,7 @@ class _Starting(msgspec.Struct):
     extra_headers: str | None = None
 
     def metadata(self) -> dict[str, Any]:
-        """Plivo sends its headers as `a=1;b=2`, or as `{X-PH-a: 1, X-PH-b: 2}`."""
+        """Return the call's metadata. Plivo sends its headers as `a=1;b=2`, or as `{X-PH-a: 1, X-PH-b: 2}`."""
         pairs = (
             re.split("[=:]", pair, maxsplit=1) for pair in re.split("[,;]", (self.extra_headers or "").strip("{}"))
         )
@@ -84,7 +86,7 @@ _decode = msgspec.json.Decoder(_Message, strict=False).decode
 
 
 def _format(name: str, rate: int | None, linear: Any) -> Format:
-    """From a name such as `audio/x-mulaw`, `PCMA`, `audio/l16;rate=16000` or `L16@16000h`."""
+    """Read a format from a name such as `audio/x-mulaw`, `PCMA`, `audio/l16;rate=16000` or `L16@16000h`."""
     if not (found := re.fullmatch(r"(?:audio/)?(?:x-)?(mulaw|pcmu|alaw|pcma|l16)(?:\D+([0-9]{4,6})h?)?", name.lower())):
         raise InputError(f"the encoding {name[:40]!r} is not supported; ask for PCMU, PCMA or L16")
     return Format(_G711.get(found[1], linear), rate or int(found[2] or 8000))

@@ -8,7 +8,7 @@ from streamsv.plugin.dialect import same_secret
 
 
 def is_signed(signature: str, auth_token: str, public_url: str) -> bool:
-    """Twilio may sign the URL with or without its port, and with or without a last slash."""
+    """Check Twilio's signature, which may be of the URL with or without its port, and with or without a last slash."""
     url = urlsplit(public_url)
     host, path = url.netloc.removesuffix(f":{url.port}"), url.path.rstrip("/")
     spellings = (f"{url.scheme}://{at}{path}{end}" for at in (host, f"{host}:{url.port or 443}") for end in ("", "/"))

@@ -28,7 +28,7 @@ class _Greeting(msgspec.Struct):
 
 
 async def microphone(api: ApiContext, request: web.Request) -> web.WebSocketResponse:
-    """After the greeting: 16-bit samples in, and any text to hang up. Out: the call as it stands, then its decision."""
+    """Take a greeting, then 16-bit samples, and any text to hang up. Send the call as it stands, then its decision."""
     socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE, compress=False)
     await socket.prepare(request)
     try:

@@ -59,6 +59,7 @@ def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
 
 
 def openapi() -> dict[str, Any]:
+    """Return the OpenAPI document of every route."""
     schemas = _Schemas()
     paths: dict[str, Any] = {
         path: {"get": {"responses": {"default": {"description": PROBES[path]}}}} for path in PROBES

@@ -37,6 +37,7 @@ class Problem(msgspec.Struct):
 
 
 def json_response(value: Any, status: int = HTTPStatus.OK) -> web.Response:
+    """Make a response of anything that msgspec can encode."""
     return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
 
 
@@ -93,4 +94,5 @@ def route(method: str, path: str, role: Role, status: HTTPStatus = HTTPStatus.OK
 
 
 def missing(what: str) -> RefusedError:
+    """Make the error for a 404."""
     return RefusedError(HTTPStatus.NOT_FOUND, what)

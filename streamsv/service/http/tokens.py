@@ -15,11 +15,15 @@ _SHORTEST = 16
 
 
 class Role(StrEnum):
+    """What a user may do. An administrator may do all that an agent may."""
+
     AGENT = "agent"
     ADMIN = "admin"
 
 
 class User(NamedTuple):
+    """Whose token a request has."""
+
     name: str
     role: Role
 

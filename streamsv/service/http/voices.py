@@ -20,11 +20,15 @@ Id = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00]*$")]
 
 
 class Page(msgspec.Struct, forbid_unknown_fields=True):
+    """Which rows of a list to give."""
+
     after: Id = ""
     limit: Limit = 100
 
 
 class History(msgspec.Struct, forbid_unknown_fields=True):
+    """Which records of the audit trail to give."""
+
     before: Id = ""
     subject: Id = ""
     call: Id = ""
@@ -32,6 +36,8 @@ class History(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Consenting(Sound):
+    """How to read an enrolment's upload, and where the speaker's consent is on record."""
+
     consent: str | None = None
 
 

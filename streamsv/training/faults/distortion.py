@@ -8,6 +8,7 @@ from streamsv.training.signals import at_level, log_uniform, reverberate, shaped
 
 
 def hall(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add the long reverberation of a large room."""
     return reverberate(x, rng, seconds=(0.3, 1.4), decibels=(-5, 8))
 
 
@@ -35,6 +36,7 @@ def narrow_band(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def overload(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Clip or bend the waveform, as an overdriven amplifier does."""
     limit = log_uniform(0.15, 2, rng)
     kind = rng.integers(3)
     if kind == 0:
@@ -78,6 +80,7 @@ def pumping(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def tremolo(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Modulate the amplitude."""
     wave = np.sin(np.arange(len(x), dtype=np.float32) * np.float32(2 * np.pi * log_uniform(2, 60, rng) / RATE))
     return x * (1 + np.float32(rng.uniform(0.4, 1)) * (np.sign(wave) if rng.random() < 0.4 else wave))
 
@@ -91,6 +94,7 @@ def wow(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def frequency_shift(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Move every frequency by the same few hertz, as a mistuned carrier does."""
     hertz = log_uniform(5, 70, rng) * rng.choice([-1, 1])
     size = -(-len(x) // 16384) * 16384
     return (signal.hilbert(x, size)[: len(x)] * np.exp(2j * np.pi * hertz / RATE * np.arange(len(x)))).real

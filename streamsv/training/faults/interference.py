@@ -23,18 +23,22 @@ _LOOP = 6 * RATE  # Sounds that are costly to make repeat after so many samples.
 
 
 def hum(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add a steady buzz."""
     return mixed(x, np.resize(sounds.hum(_LOOP, rng), len(x)), -rng.uniform(6, 26))
 
 
 def tones(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add signalling tones."""
     return mixed(x, np.resize(sounds.tones(_LOOP, rng), len(x)), -rng.uniform(0, 25))
 
 
 def music(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add synthetic music."""
     return mixed(x, np.resize(sounds.music(_LOOP, rng), len(x)), -rng.uniform(5, 22))
 
 
 def keypad(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add keypad tones."""
     time = np.arange(int(rng.uniform(0.04, 0.25) * RATE)) / RATE
     period = len(time) + int(rng.uniform(0.2, 0.8) * RATE)
     size = 10 ** (rng.uniform(-14, 8) / 20)
@@ -78,6 +82,7 @@ def background(x: np.ndarray, rng: np.random.Generator, noises: Sequence[np.ndar
 
 
 def crowd(x: np.ndarray, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> np.ndarray:
+    """Add several voices behind the caller."""
     return mixed(x, babble(voices, len(x), rng), -rng.uniform(5, 16))
 
 

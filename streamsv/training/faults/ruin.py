@@ -14,6 +14,7 @@ def _envelopes(x: np.ndarray, order: int) -> np.ndarray:
 
 
 def whisper(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Replace the voice's excitation by noise."""
     return istft(_envelopes(x, int(rng.integers(4, 19))) * stft(white_noise(len(x), rng), 256), len(x))
 
 

@@ -38,6 +38,7 @@ def tandem(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def low_rate_codec(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pass through one of FFmpeg's codecs at a low bit rate."""
     import av  # It is slow to import.
 
     name, rates, options, _ = _FFMPEG_CODECS[rng.choice(len(_FFMPEG_CODECS), p=[row[-1] for row in _FFMPEG_CODECS])]

@@ -32,6 +32,7 @@ class DigitAlignment:
 
 
 def fits_its_text(alignment: DigitAlignment | None) -> bool:
+    """Say whether some speech could be its text, judging by the world's digits."""
     return alignment is not None and alignment.shortfall < WORLD_MARGIN
 
 
@@ -71,7 +72,7 @@ class Digits:
         return Search(words or self.world, [self._spellings[digit] for digit in text])
 
     def align(self, text: str, statics: np.ndarray) -> DigitAlignment | None:
-        """Forced alignment. None if the frames are too few for the text."""
+        """Force the frames' alignment to the text. Returns None if they are too few for it."""
         search = self.search(text)
         if not len(statics) or (states := search.align(frames := with_deltas(statics, speech_mean(statics)))) is None:
             return None
@@ -84,11 +85,11 @@ class Digits:
         return DigitAlignment(text, frames, search.shortfall, moments()[:, : self.shape[1]].copy())
 
     def shift(self, statistics: np.ndarray) -> np.ndarray:
-        """How MAP adaptation moves all the means, in deviations, as one vector."""
+        """Return how MAP adaptation moves all the means, in deviations, as one vector."""
         return (self._gaussians.map_shift(statistics, _RELEVANCE) / np.sqrt(self._gaussians.variances)).ravel()
 
     def speaker(self, statistics: np.ndarray) -> np.ndarray:
-        """Its dot product with a recitation's statistics is the log-likelihood ratio of eq. 3."""
+        """Return the vector whose dot product with an alignment's statistics is the LLR of eq. 3."""
         world = self._gaussians
         if not len(self.floor):
             shift = self.shift(statistics)
@@ -100,7 +101,7 @@ class Digits:
         return np.column_stack([constant, *slopes]).astype(np.float32).ravel()
 
     def was_said(self, alignment: DigitAlignment, enrolled: np.ndarray) -> bool:
-        """Judged by the speaker's own digits."""
+        """Say whether the text was said, judging by the speaker's own digits."""
         states = self.world.states
         means = states.means + self._gaussians.map_shift(enrolled, _TEXT_RELEVANCE).reshape(states.means.shape)
         search = self.search(alignment.text, replace(self.world, states=replace(states, means=means)))
@@ -108,7 +109,7 @@ class Digits:
         return search.shortfall < MARGIN
 
     def missing(self, statistics: np.ndarray | None) -> str:
-        """The digits that a speaker has yet to enrol."""
+        """Return the digits that a speaker has yet to enrol."""
         heard = np.zeros(len(self.world.names)) if statistics is None else self._frames_by_word(statistics)
         return "".join(digit for digit, words in self._spellings.items() if not heard[words].any())
 
@@ -116,7 +117,10 @@ class Digits:
         return np.bincount(self.world.word_of_state, statistics[:, 0].reshape(self.world.states.weights.shape).sum(1))
 
     def _estimated(self, statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Floored maximum-likelihood Gaussians. The world's stand in for a word with fewer frames than Gaussians."""
+        """Return floored maximum-likelihood Gaussians.
+
+        The world's stand in for a word with fewer frames than Gaussians.
+        """
         world, n_centres, counts = self._gaussians, self.world.states.weights.shape[1], statistics[:, :1]
         trainable = self._frames_by_word(statistics) >= n_centres * self.world.lengths
         own = trainable[self.world.word_of_state].repeat(n_centres)[:, None] & (counts >= 1)
