@@ -35,7 +35,8 @@ class Stream:
     """A live call with one claim, made by `Verifier.stream`."""
 
     def __init__(self, playback: OfflineCall, narrower: Narrower) -> None:
-        self._playback, self._narrower = playback, narrower
+        self._playback = playback
+        self._narrower = narrower
 
     def feed(self, samples: np.ndarray) -> list[Verdict]:
         """Take any number of samples, and give any new verdicts. Only `revoked` can follow the first."""

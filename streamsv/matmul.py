@@ -61,8 +61,10 @@ def _tile(_: Any, x: Any, first_row: Any, packed: Any, panel: Any, out: Any) -> 
             return builder.load(builder.bitcast(start, vector.as_pointer()), align=4)
 
         n_rows, x_width = cgutils.unpack_tuple(builder, x.shape)
-        depth, out_width = builder.extract_value(packed.shape, 1), builder.extract_value(out.shape, 1)
-        n_in, last = builder.sub(depth, index(1)), builder.sub(n_rows, index(1))
+        depth = builder.extract_value(packed.shape, 1)
+        out_width = builder.extract_value(out.shape, 1)
+        n_in = builder.sub(depth, index(1))
+        last = builder.sub(n_rows, index(1))
         rows = [builder.add(args[1], index(r)) for r in range(TILE_ROWS)]
         rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
         sums = [cgutils.alloca_once_value(builder, weights(n_in)) for _ in rows]

@@ -67,7 +67,8 @@ def _is_echo(caller: np.ndarray, agent: np.ndarray, was_echo: bool) -> bool:
     for length, correlation in _WINDOWS:
         least = correlation - _HYSTERESIS * was_echo
         if length <= caller.shape[1]:
-            heard, sent = caller[:, -length:], agent[:, -length - _DELAYS :]
+            heard = caller[:, -length:]
+            sent = agent[:, -length - _DELAYS :]
             whole = _correlations(heard[0], sent[0])
             if whole.max() > least:
                 both = (whole + _correlations(heard[1], sent[1])) / 2

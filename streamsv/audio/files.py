@@ -73,8 +73,10 @@ class Recording:
         return np.frombuffer(b"".join(self.pieces()), np.int16)
 
     def _stretch(self, opened: _Opened) -> Iterator[bytes]:
-        narrower, (rate, position, pieces) = Narrower(opened.rate, self.channel), opened
-        start, end = round(self.start * rate), np.inf if self.end is None else round(self.end * rate)
+        narrower = Narrower(opened.rate, self.channel)
+        rate, position, pieces = opened
+        start = round(self.start * rate)
+        end = np.inf if self.end is None else round(self.end * rate)
         for piece in pieces:
             yield narrower.narrow(piece[max(start - position, 0) : int(min(end - position, len(piece)))])
             if (position := position + len(piece)) >= end:
@@ -94,7 +96,8 @@ class Recording:
             return None
         if not headerless and (file.format == "MP3" or not 0 < file.frames < 2**62):  # its length is then a guess
             return None
-        rate, size = file.samplerate, _piece_length(file.samplerate, file.channels)
+        rate = file.samplerate
+        size = _piece_length(file.samplerate, file.channels)
         position = file.seek(min(round(self.start * rate), file.frames)) if self.start and file.seekable() else 0
         end = file.frames if self.end is None else min(round(self.end * rate), file.frames)
         pieces = (file.read(min(size, end - at), "float32", always_2d=True) for at in range(position, end, size))

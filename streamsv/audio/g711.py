@@ -11,7 +11,8 @@ def _mu_law() -> np.ndarray:
 
 def _a_law() -> np.ndarray:
     code = np.arange(256) ^ 0x55
-    segment, size = (code >> 4) & 7, ((code & 15) << 4) + 8
+    segment = (code >> 4) & 7
+    size = ((code & 15) << 4) + 8
     size = np.where(segment, (size + 256) << np.maximum(segment - 1, 0), size)
     return np.where(code & 0x80, size, -size).astype(np.int16)
 

@@ -30,13 +30,15 @@ class Narrower:
     """
 
     def __init__(self, rate: int, channel: int | None) -> None:
-        self._decoder, self._channel = Decoder(Format("s16le", rate)), channel
+        self._decoder = Decoder(Format("s16le", rate))
+        self._channel = channel
         self._agent_decoder = Decoder(self._decoder.format)
         self._echo: EchoSuppressor | None = None
 
     def narrow(self, piece: np.ndarray) -> bytes:
         """Turn floats from -1 to 1, as (n_samples, n_channels), into the caller's 16-bit samples at 8 kHz."""
-        n_channels, channel = piece.shape[1], self._channel
+        n_channels = piece.shape[1]
+        channel = self._channel
         if not np.isfinite(piece).all():
             raise InputError("some samples are not numbers")
         if channel is not None and not 1 <= channel <= n_channels:
@@ -84,7 +86,8 @@ class Samples:
     channel: int | None = None
 
     def pieces(self) -> Iterator[bytes]:
-        narrower, size = Narrower(self.rate, self.channel), PIECE_SECONDS * self.rate
+        narrower = Narrower(self.rate, self.channel)
+        size = PIECE_SECONDS * self.rate
         as_floats(self.array[:0] if self.array.ndim else self.array)
         for start in range(0, len(self.array), size):
             yield narrower.narrow(as_floats(self.array[start : start + size]))

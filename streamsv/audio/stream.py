@@ -10,7 +10,8 @@ from streamsv.audio import RATE, g711
 from streamsv.errors import InputError
 
 Encoding = Literal["s16le", "s16be", "ulaw", "alaw"]
-MIN_RATE, MAX_RATE = 4000, 384_000
+MIN_RATE = 4000
+MAX_RATE = 384_000
 
 _TABLES = {"ulaw": g711.MU_LAW, "alaw": g711.A_LAW}
 _LINEAR = {"s16le": "<i2", "s16be": ">i2"}

@@ -39,7 +39,8 @@ class Broker:
         """Parse a URL. The error does not repeat it, as it may hold a password."""
         with suppress(ValueError):
             parts = urlsplit(url)
-            secure, files = parts.scheme == "mqtts", dict(parse_qsl(parts.query))
+            secure = parts.scheme == "mqtts"
+            files = dict(parse_qsl(parts.query))
             known = files.keys() <= {"ca", "cert", "key"} if secure else parts.scheme == "mqtt" and not files
             if known and parts.hostname and not (parts.path.strip("/") or parts.fragment):
                 username, password = (text and unquote(text) for text in (parts.username, parts.password))

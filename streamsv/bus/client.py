@@ -42,7 +42,8 @@ class Client:
     """An async context manager. It raises ConnectionError and never reconnects: a `revoked` may have been missed."""
 
     def __init__(self, url: str = "mqtt://127.0.0.1:1883", topic_prefix: str = "streamsv/v1") -> None:
-        self._broker, self._topics = Broker.from_url(url), Topics(topic_prefix)
+        self._broker = Broker.from_url(url)
+        self._topics = Topics(topic_prefix)
         self._stack = AsyncExitStack()
         self._readers: dict[str | None, list[_Queue]] = {}
         self._seen: OrderedDict[str, None] = OrderedDict()
@@ -90,7 +91,8 @@ class Client:
     @asynccontextmanager
     async def events(self, call: str | None = None) -> AsyncIterator[AsyncIterator[Event | Status]]:
         """Give each event once from now on: one call's or every call's, and every worker's status."""
-        call, queue = call and canonical(call), _Queue()
+        call = call and canonical(call)
+        queue = _Queue()
         topics = [self._topics.call(call, kind) for kind in CALL_EVENTS]
         self._readers.setdefault(call, []).append(queue)
         try:

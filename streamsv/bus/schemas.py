@@ -19,7 +19,8 @@ def json_schemas() -> dict[str, dict[str, Any]]:
 def asyncapi() -> dict[str, Any]:
     """Return the AsyncAPI document of the whole bus."""
     references, schemas = msgspec.json.schema_components(_MESSAGES.values(), ref_template="#/components/schemas/{name}")
-    channels, operations = {}, {}
+    channels = {}
+    operations = {}
     for kind, reference in zip(_MESSAGES, references, strict=True):
         level = "worker" if kind == Status.kind else "call"
         channels[kind] = {

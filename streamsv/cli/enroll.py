@@ -69,7 +69,8 @@ def _enrol(
     speaker = checked_text(speaker)
     consent = None if consent is None else checked_text(consent, f"consent reference of {speaker}")
     enrolment = site.enrol(speaker, recordings, consent, user(), skip)
-    verdict, digits = enrolment.verdict, enrolment.voiceprint.digits if enrolment.voiceprint else None
+    verdict = enrolment.verdict
+    digits = enrolment.voiceprint.digits if enrolment.voiceprint else None
     if verdict.decision is not Decision.ENROLLED:
         raise InputError(f"{speaker} was not enrolled: {verdict.detail}")
     further = "" if verdict.score is None else "further "

@@ -57,7 +57,8 @@ def evaluate(
     engine = Engine(
         Model.load(settings.model), Policy(settings.false_accept_rate, system, settings.phi, settings.false_reject_rate)
     )
-    enrolments, claims = read_list(enroll, channel, digits=True), read_list(trials, channel, digits=True)
+    enrolments = read_list(enroll, channel, digits=True)
+    claims = read_list(trials, channel, digits=True)
     if report and all(claim.target is None for claim in claims):
         raise InputError(f"a report needs the answers, and {trials} has no target column")
     inputs = {enroll, trials, *(entry.recording.path for entry in (*enrolments, *claims)), *filter(None, [config])}

@@ -47,7 +47,8 @@ def microphones() -> list[str]:
 
 def _opened(device: str | None) -> Any:
     """Open a microphone at its own rate, since many refuse any other."""
-    sounddevice, chosen = _portaudio(), int(device) if device and device.isdecimal() else device
+    sounddevice = _portaudio()
+    chosen = int(device) if device and device.isdecimal() else device
     try:
         rate = sounddevice.query_devices(chosen, "input")["default_samplerate"]
         return sounddevice.InputStream(rate, device=chosen, channels=1, dtype="int16", latency=0.3)

@@ -60,13 +60,17 @@ async def _speak(writer: asyncio.StreamWriter, samples: np.ndarray) -> None:
 
 class _Stage:
     def __init__(self, client: aiomqtt.Client, audiosocket: Address, console: Console) -> None:
-        self._client, self._audiosocket, self._console, self._topics = client, audiosocket, console, Topics()
+        self._client = client
+        self._audiosocket = audiosocket
+        self._console = console
+        self._topics = Topics()
 
     async def call(
         self, title: str, kind: str, speech: Callable[[str], np.ndarray], **request: object
     ) -> tuple[np.ndarray, Decision | None]:
         """Place a call, and return what was said and the decision. `speech` is given any prompt."""
-        call, payload = uuid.uuid4(), json.dumps({"speaker": "linda", **request})
+        call = uuid.uuid4()
+        payload = json.dumps({"speaker": "linda", **request})
         topic = self._topics.call(str(call), kind)
         self._console.print(f"\n[bold]{title}[/]\n  [dim]{kind:10}[/]{payload} to {topic}")
         await self._client.publish(topic, payload, qos=1)
@@ -103,7 +107,8 @@ async def _play(stage: _Stage) -> None:
 
 async def showcase() -> None:
     """Start a worker, and place the demo's calls."""
-    console, topics = Console(highlight=False, soft_wrap=True), Topics()
+    console = Console(highlight=False, soft_wrap=True)
+    topics = Topics()
     console.print("Starting a service with a throwaway store. The first run compiles its kernels, which takes a while.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         broker = Address(*probe.getsockname())

@@ -47,7 +47,8 @@ def handsets(
     from streamsv.verify.model import Model
     from streamsv.verify.policy import Policy
 
-    base, phi = base_model(config, model, out), Policy(phi=phi).phi
+    base = base_model(config, model, out)
+    phi = Policy(phi=phi).phi
     bundle = with_handsets(base, read_recordings(read_list(recordings, channel)), reference, first_order, classes, phi)
     bundle.save(out)
     trained = Model(bundle)
@@ -77,7 +78,8 @@ def digits(
     from streamsv.training.augment import ChannelSimulator
     from streamsv.training.digits import Design, read_strings, with_digits
 
-    base, simulator = base_model(config, model, out), ChannelSimulator(_backgrounds(noise))
+    base = base_model(config, model, out)
+    simulator = ChannelSimulator(_backgrounds(noise))
     strings = read_strings(read_list(recordings, channel, digits=True))
     bundle = with_digits(base, strings, Design(lpcc, cepstra, states, gaussians, flooring), simulator)
     bundle.save(out)
@@ -110,7 +112,8 @@ def voices(
         raise InputError("training a network needs torch: install streamsv with its [train] extra")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("streamsv").setLevel(logging.INFO)
-    base, checkpoint = base_model(config, model, out), Path(f"{out.absolute()}.checkpoint")
+    base = base_model(config, model, out)
+    checkpoint = Path(f"{out.absolute()}.checkpoint")
     if network is not None:
         LargeNetwork(onnx := find_network(network))  # fail now, not after reading the list
     noises = _backgrounds(noise)

@@ -51,7 +51,8 @@ def verify(
         false_reject_rate=false_reject_rate,
         phi=phi,
     )
-    speaker, recording = checked_text(speaker), Recording(file, channel=channel)
+    speaker = checked_text(speaker)
+    recording = Recording(file, channel=channel)
     text = None if text is None else digits_of(text)
     with open_site(settings) as site:
         verdicts, judge = site.verify(speaker, recording, text, user())

@@ -96,7 +96,8 @@ def _seconds(column: str, text: str) -> float:
 def _from_table(path: Path, channel: int | None, digits: bool) -> Iterator[Entry]:
     @cache
     def recording(file: str, start: str, end: str) -> Recording:
-        first, last = _seconds("start", start or "0"), _seconds("end", end) if end else None
+        first = _seconds("start", start or "0")
+        last = _seconds("end", end) if end else None
         if last is not None and last <= first:
             raise InputError(f"the end, {end}, is not after the start")
         return Recording(path.parent / file.replace("\\", "/"), first, last, channel)
@@ -119,7 +120,8 @@ def _from_table(path: Path, channel: int | None, digits: bool) -> Iterator[Entry
         audio = recording(row["path"], row.get("start", ""), row.get("end", ""))
         speaker, handset, session, condition = (label(row.get(column, "")) for column in _LABELS)
         sex, caller_sex = (row.get(column, "").lower()[:1] for column in ("sex", "caller_sex"))
-        text, consent = words(row.get("text", "")), label(row.get("consent", ""))
+        text = words(row.get("text", ""))
+        consent = label(row.get("consent", ""))
         return Entry(audio, speaker, handset, session, condition, _TARGETS.get(target), text, sex, caller_sex, consent)
 
     with path.open(encoding="utf-8-sig", newline="") as file:

@@ -99,7 +99,8 @@ def conditions(trials: Sequence[Entry], results: Results) -> list[Condition]:
 
     if not (known := np.fromiter((trial.target is not None for trial in trials), bool, len(trials))).any():
         return []
-    sexes, decisions = np.c_[column("sex", "U1"), column("caller_sex", "U1")], np.fromiter(results.decisions, object)
+    sexes = np.c_[column("sex", "U1"), column("caller_sex", "U1")]
+    decisions = np.fromiter(results.decisions, object)
     columns = results.scores[known], column("target", bool), column("speaker", object), decisions[known], sexes
     named = groups(column("condition", object))
     each = [Condition(name, *(column[rows] for column in columns)) for name, rows in named.items() if len(named) > 1]

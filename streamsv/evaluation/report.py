@@ -58,7 +58,8 @@ def write_report(folder: Path, caption: str, found: list[Condition], trials: Seq
     from matplotlib.figure import Figure
 
     folder.mkdir(parents=True, exist_ok=True)
-    errors, handsets = table(found), _confusion(trials, results)
+    errors = table(found)
+    handsets = _confusion(trials, results)
     for name, rows in (("conditions", errors), ("handsets", handsets)):
         with (folder / f"{name}.tsv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, delimiter="\t", lineterminator="\n").writerows(map(_as_text, row) for row in rows)
@@ -100,7 +101,8 @@ def _plot_det(axes: "Axes", found: list[Condition]) -> None:
             style = ("k-", 2.5) if c is found[-1] else ("-", 1.2)
             rates = ndtri(np.clip(error_curve(c.scores, c.target), 1e-6, 1 - 1e-6))
             axes.plot(*rates, style[0], linewidth=style[1], label=f"{c.name}: {100 * c.eer:.1f} %")
-    ticks, labels = ndtri(_TICKS / 100), [f"{tick:g}" for tick in _TICKS]
+    ticks = ndtri(_TICKS / 100)
+    labels = [f"{tick:g}" for tick in _TICKS]
     axes.set_xticks(ticks, labels)
     axes.set_yticks(ticks, labels)
     axes.set(xlim=ticks[[0, -1]], ylim=ticks[[0, -1]], xlabel="Impostors accepted, %", ylabel="Clients refused, %")

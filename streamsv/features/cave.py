@@ -28,10 +28,13 @@ _SPEECH_RANGE = 4.6  # nats of energy, 20 dB: frames further under the loudest s
 @njit(cache=True, fastmath=True)
 def _frames(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_frames = max((len(samples) - 1 - LATEST_BLOCKS) // HOP + 1, 0)
-    frames, energies = np.zeros((n_frames, 256), np.float32), np.empty(n_frames, np.float32)
+    frames = np.zeros((n_frames, 256), np.float32)
+    energies = np.empty(n_frames, np.float32)
     emphasised = samples[1:].astype(np.float32) - _PRE_EMPHASIS * samples[:-1].astype(np.float32)
     for t in range(n_frames):
-        frame, source, energy = frames[t], emphasised[t * HOP :], np.float32(_FLOOR)
+        frame = frames[t]
+        source = emphasised[t * HOP :]
+        energy = np.float32(_FLOOR)
         for i in range(LATEST_BLOCKS):
             frame[i] = source[i] * _HAMMING[i]
             energy += frame[i] ** 2
@@ -43,10 +46,14 @@ def _frames(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _lpcc(frames: np.ndarray, n_cepstra: int) -> np.ndarray:
     """Compute the autocorrelation, Levinson's recursion, and then the cepstrum of the all-pole filter."""
     cepstra = np.empty((len(frames), n_cepstra), np.float32)
-    r, a, before = np.empty(_LPC_ORDER + 1), np.empty(_LPC_ORDER + 1), np.empty(_LPC_ORDER + 1)
+    r = np.empty(_LPC_ORDER + 1)
+    a = np.empty(_LPC_ORDER + 1)
+    before = np.empty(_LPC_ORDER + 1)
     for t in range(len(frames)):
         for lag in range(_LPC_ORDER + 1):
-            frame, later, total = frames[t], frames[t, lag:], np.float32(0)
+            frame = frames[t]
+            later = frames[t, lag:]
+            total = np.float32(0)
             for i in range(LATEST_BLOCKS):
                 total += frame[i] * later[i]
             r[lag] = total
@@ -71,7 +78,9 @@ def _lpcc(frames: np.ndarray, n_cepstra: int) -> np.ndarray:
 @njit(cache=True, fastmath=True)
 def speech_mean(statics: np.ndarray) -> np.ndarray:
     """Return the mean of the louder frames, for CMS that does not depend on how long the pauses were."""
-    least, total, count = statics[:, 0].max() - _SPEECH_RANGE, np.zeros(statics.shape[1]), 0
+    least = statics[:, 0].max() - _SPEECH_RANGE
+    total = np.zeros(statics.shape[1])
+    count = 0
     for t in range(len(statics)):
         if statics[t, 0] >= least:
             count += 1
@@ -83,12 +92,14 @@ def speech_mean(statics: np.ndarray) -> np.ndarray:
 @njit(cache=True, fastmath=True)
 def with_deltas(statics: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """Subtract `mean`, and append deltas and delta-deltas over five frames each. The end frames are repeated."""
-    (n_frames, width), last = statics.shape, len(statics) - 1
+    n_frames, width = statics.shape
+    last = len(statics) - 1
     x = np.empty((n_frames, 3 * width), np.float32)
     x[:, :width] = statics - mean
     for source in (0, width):
         for t in range(n_frames):
-            near, far = (x[min(t + 1, last)], x[max(t - 1, 0)]), (x[min(t + 2, last)], x[max(t - 2, 0)])
+            near = (x[min(t + 1, last)], x[max(t - 1, 0)])
+            far = (x[min(t + 2, last)], x[max(t - 2, 0)])
             for i in range(source, source + width):
                 x[t, width + i] = (near[0][i] - near[1][i] + 2 * (far[0][i] - far[1][i])) / 10
     return x
@@ -112,7 +123,8 @@ class FrontEnd:
 
         The first sample only serves pre-emphasis.
         """
-        (frames, energies), n_cepstra = _frames(samples), int(self.n_cepstra)
+        frames, energies = _frames(samples)
+        n_cepstra = int(self.n_cepstra)
         if self.lpcc:
             return np.column_stack([energies, _lpcc(frames, n_cepstra)])
         bands = np.log(affine(power_of(rfft(frames), 129), _MEL)[:, :_N_FILTERS])

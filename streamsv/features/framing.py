@@ -71,7 +71,8 @@ def _cut(
     n_records = 0
     for n in range(first, n_steps):
         if not (all_tones[n] or all_tones[n + 1] or all_tones[n + 2]):
-            record, span = records[n_records], samples[n * STEP :]
+            record = records[n_records]
+            span = samples[n * STEP :]
             for i in range(SPAN):
                 record[i] = span[i]
             record[SPAN] = min(all_lost[n], 32767)
@@ -104,7 +105,8 @@ class Framer:
         """Take 16-bit samples, and return a record for `stack` of each new step that may be speech."""
         samples = np.frombuffer(pcm, np.int16)
         table, self._held = _cut(samples, self._held, self._run, self._dc, self._tones, self._n_lost)
-        data, is_speech = table.tobytes(), self._vad.is_speech
+        data = table.tobytes()
+        is_speech = self._vad.is_speech
         ends = range(_RECORD_BYTES, len(data) + 1, _RECORD_BYTES)
         return [data[end - _RECORD_BYTES : end] for end in ends if is_speech(data[end - 2 * STEP - 2 : end - 2], RATE)]
 

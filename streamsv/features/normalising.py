@@ -17,7 +17,8 @@ def normalise_gain(rows: np.ndarray) -> np.ndarray:
     for step in range(len(rows)):
         for i in range(PITCH):
             total += rows[step, i]
-    level, out = np.float32(total / (len(rows) * PITCH)), rows.copy()
+    level = np.float32(total / (len(rows) * PITCH))
+    out = rows.copy()
     for step in range(len(rows)):
         for i in range(PITCH):
             out[step, i] -= level
@@ -34,7 +35,9 @@ def sliding_cmn(rows: np.ndarray, cmn_state: np.ndarray) -> np.ndarray:
     """Subtract each band's recent mean, which holds the handset's filter, and move `cmn_state` on."""
     for n in range(len(cmn_state) - 1, 0, -1):
         cmn_state[n] = cmn_state[n - 1]
-    cmn_state[0], cmn_state[0, N_BANDS], out = 0, len(rows) * FRAMES_PER_STEP, rows.copy()
+    cmn_state[0] = 0
+    cmn_state[0, N_BANDS] = len(rows) * FRAMES_PER_STEP
+    out = rows.copy()
     for step in range(len(rows)):
         for first in range(0, PITCH, N_BANDS):
             for band in range(N_BANDS):

@@ -13,7 +13,8 @@ NOTABLE_LOSS = 0.1
 
 _MAX_CLIPPED = 0.1  # the share of samples that may lie flat at a peak
 _MIN_TREBLE = -30  # dB, at 3 kHz against 0.3 to 1.5 kHz. Dull microphones give -27, and an empty band -31 or less
-_MIDDLE, _LOUD = 2000, 8000
+_MIDDLE = 2000
+_LOUD = 8000
 
 _STEPS, _CLIPPED, _TREBLE, _N_MIDDLING, _N_LOUD, _LOST = range(6)
 
@@ -35,7 +36,8 @@ def measure(spans: np.ndarray, n_lost: np.ndarray, rows: np.ndarray) -> np.ndarr
     for i in range(len(samples)):
         highest = max(highest, samples[i])
         lowest = min(lowest, samples[i])
-    top, bottom = np.int32(highest) * 49 // 50, np.int32(lowest) * 49 // 50
+    top = np.int32(highest) * 49 // 50
+    bottom = np.int32(lowest) * 49 // 50
     n_flat = n_middling = n_loud = np.int32(0)
     for i in range(len(samples)):
         sample = np.int32(samples[i])

@@ -72,7 +72,8 @@ def _windowed(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for i in range(SPAN):
             wholes[step, i] = np.float32(span[i]) * _SPAN_WINDOW[i]
         for f in range(FRAMES_PER_STEP):
-            frame, samples = frames[step * FRAMES_PER_STEP + f], span[f * HOP :]
+            frame = frames[step * FRAMES_PER_STEP + f]
+            samples = span[f * HOP :]
             for i in range(FRAME):
                 frame[i] = np.float32(samples[i]) * _FRAME_WINDOW[i]
     return frames, wholes
@@ -94,7 +95,8 @@ def _pitch(power: np.ndarray, combs: np.ndarray, bins: np.ndarray) -> np.ndarray
     salience = affine(loudness, combs)
     peaks = np.empty((len(power), 2), np.float32)
     for step in range(len(power)):
-        energy, row = np.float32(1), salience[step]
+        energy = np.float32(1)
+        row = salience[step]
         for k in range(_PITCH_TOP_BIN):
             energy += loudness[step, k] ** 2
         best = row.argmax()
@@ -102,7 +104,8 @@ def _pitch(power: np.ndarray, combs: np.ndarray, bins: np.ndarray) -> np.ndarray
         scale = np.float32(1) / max(row[best], np.float32(1e-3))
         for k in range(len(row)):
             row[k] = max(row[k] * scale, np.float32(0)) ** 8 * voicing
-        peaks[step, 0], peaks[step, 1] = _OCTAVES[best] * voicing, voicing
+        peaks[step, 0] = _OCTAVES[best] * voicing
+        peaks[step, 1] = voicing
     pitch = affine(salience, bins)
     pitch[:, N_PITCH_BINS:] = peaks
     return pitch

@@ -74,7 +74,8 @@ class Selector:
     """One call's running log-likelihoods, and its frames until the handset is decided."""
 
     def __init__(self, handsets: Handsets, phi: float) -> None:
-        self._handsets, self._phi = handsets, phi
+        self._handsets = handsets
+        self._phi = phi
         self._totals = np.zeros(len(handsets.names))
         self._leader = -1
         self.frames = np.empty((0, handsets.transforms.shape[-1]), np.float32)
@@ -83,7 +84,8 @@ class Selector:
         """Take frames, and decide once one handset has led twice running and clearly fits, or time is up."""
         self.frames = np.concatenate([self.frames, frames])
         self._totals += self._handsets.gmms.log_likelihoods(frames)
-        previous, self._leader = self._leader, int(self._totals.argmax())
+        previous = self._leader
+        self._leader = int(self._totals.argmax())
         if len(self.frames) >= LATEST_FRAMES:
             return self.decide()
         if len(self.frames) >= EARLIEST_FRAMES and self._leader == previous:
@@ -94,7 +96,8 @@ class Selector:
 
     def decide(self) -> Handset:
         """Apply eq. 5 to 10 and the test of fit to the frames so far."""
-        handsets, nearest = self._handsets, self._leader
+        handsets = self._handsets
+        nearest = self._leader
         shares = handset_probabilities(self._totals / len(self.frames))
         jensen = float(jensen_difference(shares))
         residual = residual_bias(handsets.each[nearest], self.frames)

@@ -32,7 +32,8 @@ def _convolve(x: np.ndarray, past: np.ndarray, packed: np.ndarray, stride: int) 
         for i in range(past.shape[1]):
             past[t, i] = padded[n_steps + t, i]
 
-    n_places, width = n_bands // stride, KERNEL * n_channels
+    n_places = n_bands // stride
+    width = KERNEL * n_channels
     patches = np.empty((n_steps * n_places, KERNEL * width), np.float32)
     for t in range(n_steps):
         for place in range(n_places):
@@ -43,7 +44,8 @@ def _convolve(x: np.ndarray, past: np.ndarray, packed: np.ndarray, stride: int) 
                     target[i] = source[i]
 
     out = affine(patches, packed)
-    values, inputs = out.ravel(), x.ravel()
+    values = out.ravel()
+    inputs = x.ravel()
     if stride == 1 and out.shape[1] == n_channels:
         for i in range(len(values)):
             values[i] = inputs[i] + max(values[i], np.float32(0))
@@ -79,7 +81,8 @@ class Convolutions:
 
     def extend(self, rows: np.ndarray, history: list[np.ndarray]) -> np.ndarray:
         """Return `rows` (n_steps, ...), which begin with each frame's bands, with the last layer's outputs appended."""
-        n_frames, n_bands = self.channels[0], self.bands[0]
+        n_frames = self.channels[0]
+        n_bands = self.bands[0]
         x = rows[:, : n_frames * n_bands].reshape(-1, n_frames, n_bands).transpose(0, 2, 1).copy()
         for (packed, stride), past in zip(self._layers, history, strict=True):
             x = _convolve(x, past, packed, stride)

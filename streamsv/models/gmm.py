@@ -17,7 +17,8 @@ def _with_squares(x: np.ndarray) -> np.ndarray:
     both = np.empty((n_frames, 2 * n_features), np.float32)
     for t in range(n_frames):
         for i in range(n_features):
-            both[t, i], both[t, n_features + i] = x[t, i], x[t, i] ** 2
+            both[t, i] = x[t, i]
+            both[t, n_features + i] = x[t, i] ** 2
     return both
 
 
@@ -36,7 +37,9 @@ def _columns(matrix: np.ndarray, first: int, count: int) -> np.ndarray:
 def _to_posteriors(joint: np.ndarray) -> float:
     """Turn log densities (n_centres, n_frames) into posteriors in place; return the frames' total log-likelihood."""
     n_centres, n_frames = joint.shape
-    best, total, one = joint[0].copy(), np.zeros(n_frames, np.float32), np.float32(1)
+    best = joint[0].copy()
+    total = np.zeros(n_frames, np.float32)
+    one = np.float32(1)
     for c in range(n_centres):
         for t in range(n_frames):
             best[t] = max(best[t], joint[c, t])
@@ -58,7 +61,8 @@ def _to_posteriors(joint: np.ndarray) -> float:
 
 @njit(cache=True)
 def _log_likelihoods(x: np.ndarray, packed: np.ndarray, n_mixtures: int, n_centres: int) -> np.ndarray:
-    joint, totals = affine(_with_squares(x), packed), np.zeros(n_mixtures)
+    joint = affine(_with_squares(x), packed)
+    totals = np.zeros(n_mixtures)
     for m in range(n_mixtures):
         totals[m] = _to_posteriors(_columns(joint, m * n_centres, n_centres))
     return totals
@@ -80,7 +84,8 @@ def _best_densities(x: np.ndarray, packed: np.ndarray, n_mixtures: int, n_centre
 
 @njit(cache=True)
 def _accumulate(x: np.ndarray, packed: np.ndarray, sums: np.ndarray) -> None:
-    both, (n_centres, width) = _with_squares(x), sums.shape
+    both = _with_squares(x)
+    n_centres, width = sums.shape
     posteriors = _columns(affine(both, packed), 0, n_centres)
     _to_posteriors(posteriors)
     frames = np.zeros((-(-width // LANES), len(x) + 1, LANES), np.float32)  # 1 and the moments, laid out as `pack` does
@@ -157,7 +162,8 @@ class Gmm:
 
     def map_shift(self, statistics: np.ndarray, relevance: float) -> np.ndarray:
         """Return how far MAP adaptation moves each mean, as (n_centres, n_features)."""
-        counts, sums = statistics[..., :1], statistics[..., 1 : 1 + self.means.shape[1]]
+        counts = statistics[..., :1]
+        sums = statistics[..., 1 : 1 + self.means.shape[1]]
         return (sums - counts * self.means) / (counts + relevance)
 
     def speaker(self, statistics: np.ndarray, relevance: float = 16) -> np.ndarray:

@@ -28,9 +28,12 @@ def _advance(
     """
     entered = np.empty((len(densities), len(nodes) - 1), np.bool_)
     winners = np.zeros((len(densities), len(junctions)), np.int16)
-    heard, earlier, later = np.empty(len(nodes) - 1, np.float32), np.empty(len(nodes), np.float32), nodes[1:]
+    heard = np.empty(len(nodes) - 1, np.float32)
+    earlier = np.empty(len(nodes), np.float32)
+    later = nodes[1:]
     for t in range(len(densities)):
-        row, flags = densities[t], entered[t]
+        row = densities[t]
+        flags = entered[t]
         for n in range(len(heard)):
             heard[n] = row[states[n]]
         for n in range(len(nodes)):
@@ -42,16 +45,20 @@ def _advance(
             later[n] = max(earlier[n], later[n]) + heard[n]
         junctions[:] = _NEVER
         for arc in range(len(arcs)):
-            target, score = arcs[arc, 1], nodes[arcs[arc, 3]]
+            target = arcs[arc, 1]
+            score = nodes[arcs[arc, 3]]
             if score > junctions[target]:
-                junctions[target], winners[t, target] = score, arc
+                junctions[target] = score
+                winners[t, target] = arc
     return entered, winners
 
 
 @njit(cache=True)
 def _trace(arcs: np.ndarray, entered: np.ndarray, winners: np.ndarray, junction: int) -> np.ndarray:
     """Trace the best path back, and return each frame's node, less one."""
-    path, entry, node = np.empty(len(entered), np.int64), 0, 0
+    path = np.empty(len(entered), np.int64)
+    entry = 0
+    node = 0
     for t in range(len(entered) - 1, -1, -1):
         if node == entry:
             junction, _, entry, node, _ = arcs[winners[t, junction]]
@@ -75,20 +82,25 @@ def _moments(
     x: np.ndarray, states: np.ndarray, constants: np.ndarray, means: np.ndarray, precisions: np.ndarray
 ) -> np.ndarray:
     n_states, n_centres, width = means.shape
-    sums, shares = np.zeros((n_states, n_centres, 1 + 2 * width), np.float32), np.empty(n_centres, np.float32)
+    sums = np.zeros((n_states, n_centres, 1 + 2 * width), np.float32)
+    shares = np.empty(n_centres, np.float32)
     for t in range(len(x)):
-        state, frame = states[t], x[t]
+        state = states[t]
+        frame = x[t]
         for c in range(n_centres):
             distance = np.float32(0)
             for i in range(width):
                 distance += (frame[i] - means[state, c, i]) ** 2 * precisions[state, c, i]
             shares[c] = constants[state, c] - distance / 2
-        best, total = shares.max(), np.float32(0)
+        best = shares.max()
+        total = np.float32(0)
         for c in range(n_centres):
             shares[c] = np.exp(max(shares[c] - best, np.float32(-20)))
             total += shares[c]
         for c in range(n_centres):
-            share, firsts, seconds = shares[c] / total, sums[state, c, 1:], sums[state, c, 1 + width :]
+            share = shares[c] / total
+            firsts = sums[state, c, 1:]
+            seconds = sums[state, c, 1 + width :]
             sums[state, c, 0] += share
             for i in range(width):
                 firsts[i] += share * frame[i]
@@ -129,12 +141,14 @@ class Search:
     """
 
     def __init__(self, words: Words, text: Sequence[Sequence[int]]) -> None:
-        self._words, self._free = words, len(text) + 1
+        self._words = words
+        self._free = len(text) + 1
         links = [(place, place + 1, word) for place, choice in enumerate(text) for word in choice]
         links += [(place, place, 0) for place in range(self._free + 1)]
         links += [(self._free, self._free, word) for word in range(N_SILENCES, len(words.names))]
         sources, targets, which = np.array(links).T
-        lengths, ends = words.lengths[which], words.lengths.cumsum()[which]
+        lengths = words.lengths[which]
+        ends = words.lengths.cumsum()[which]
         last_nodes = (lengths + 1).cumsum() - 1
         self._arcs = np.column_stack([sources, targets, last_nodes - lengths, last_nodes, _WORD_COST * (which > 0)])
         """From junction, to junction, entry node, last node, cost."""

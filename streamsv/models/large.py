@@ -50,7 +50,8 @@ class LargeNetwork:
             raise InputError(_NO_EXTRA) from error
         self._kaldi: Any = kaldi_native_fbank
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
         try:
             self._session = onnxruntime.InferenceSession(onnx.tobytes(), options, providers=["CPUExecutionProvider"])
             self.embed(np.random.default_rng(0).integers(-999, 999, 2 * RATE))
@@ -60,8 +61,10 @@ class LargeNetwork:
     def embed(self, samples: np.ndarray) -> np.ndarray:
         """Embed samples at 8 kHz. The vector's length is their seconds, so that such vectors add."""
         options = self._kaldi.FbankOptions()
-        options.frame_opts.dither, options.mel_opts.num_bins = 0, _N_BANDS
-        bank, filled = self._kaldi.OnlineFbank(options), np.resize(samples, max(len(samples), _SHORTEST))
+        options.frame_opts.dither = 0
+        options.mel_opts.num_bins = _N_BANDS
+        bank = self._kaldi.OnlineFbank(options)
+        filled = np.resize(samples, max(len(samples), _SHORTEST))
         bank.accept_waveform(_NETWORK_RATE, soxr.resample(filled.astype(np.float32), RATE, _NETWORK_RATE).tolist())
         bank.input_finished()
         bands = np.stack([bank.get_frame(n) for n in range(bank.num_frames_ready)])

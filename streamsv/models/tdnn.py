@@ -25,7 +25,8 @@ def _taps(x: np.ndarray, past: np.ndarray, n_taps: int, dilation: int) -> np.nda
     for t in range(n_rows):
         for tap in range(n_taps):
             at = t - (n_taps - 1 - tap) * dilation
-            source, target = x[at] if at >= 0 else past[at], out[t, tap * width :]
+            source = x[at] if at >= 0 else past[at]
+            target = out[t, tap * width :]
             for i in range(width):
                 target[i] = source[i]
     for t in range(len(past)):
@@ -63,7 +64,8 @@ def _pool(
     width = wide.shape[1]
     pooled = np.zeros(1 + 2 * width, np.float32)
     pooled[0] = len(rows)
-    sums, squares = pooled[1 : 1 + width], pooled[1 + width :]
+    sums = pooled[1 : 1 + width]
+    squares = pooled[1 + width :]
     for t in range(len(wide)):
         for i in range(width):
             value = max(wide[t, i], np.float32(0))
@@ -79,7 +81,8 @@ def moments_of(pooled: np.ndarray) -> np.ndarray:
     moments = np.empty((len(pooled), 2 * width), np.float32)
     for n in range(len(pooled)):
         share = np.float32(1) / pooled[n, 0]
-        sums, squares = pooled[n, 1:], pooled[n, 1 + width :]
+        sums = pooled[n, 1:]
+        squares = pooled[n, 1 + width :]
         for i in range(width):
             mean = sums[i] * share
             moments[n, i] = mean

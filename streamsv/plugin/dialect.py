@@ -123,7 +123,10 @@ class Dialect:
     Options: ClassVar[type[TokenOptions]] = TokenOptions
 
     def __init__(self, leg: Leg, socket: Socket, handshake: Handshake, options: Any) -> None:
-        self.leg, self.socket, self.handshake, self.options = leg, socket, handshake, options
+        self.leg = leg
+        self.socket = socket
+        self.handshake = handshake
+        self.options = options
 
     def text(self, data: bytes) -> None:
         raise NotImplementedError

@@ -20,7 +20,8 @@ class Leg:
     """`on_end` runs if the service ends the call."""
 
     def __init__(self, host: Host, on_end: Callable[[], None]) -> None:
-        self._host, self._on_end = host, on_end
+        self._host = host
+        self._on_end = on_end
         self.line: Line | None = None
         self.feed: Callable[[bytes, Format], None] = _too_early
         self.feed_agent: Callable[[bytes, Format], None] = _too_early
@@ -33,7 +34,8 @@ class Leg:
         metadata = {key.lower(): value for key, value in metadata.items()}
         call_id = str(metadata.get("call_id") or call_id)
         self.line = self._host.open(call_id, self._cut_off, on_event)
-        self.feed, self.feed_agent = self.line.feed, self.line.feed_agent
+        self.feed = self.line.feed
+        self.feed_agent = self.line.feed_agent
         self.line.claim(metadata)
         return call_id
 
@@ -52,7 +54,9 @@ class Stereo:
     """Feeds a leg from two interleaved channels, however the bytes are cut. `caller` is 0 or 1."""
 
     def __init__(self, leg: Leg, caller: int) -> None:
-        self._leg, self._caller, self._rest = leg, caller, b""
+        self._leg = leg
+        self._caller = caller
+        self._rest = b""
 
     def feed(self, data: bytes, format: Format) -> None:
         data = self._rest + data

@@ -15,7 +15,8 @@ MAX_PACKET = 8192
 ROUND_SECONDS = 0.5
 
 _HEADER = struct.Struct("!BBHII").unpack_from
-_RTCP, _RTCP_BYE = range(192, 224), 203
+_RTCP = range(192, 224)
+_RTCP_BYE = 203
 _COMFORT_NOISE = 13
 _LONGEST_EVENT = 16  # bytes; a telephone event's type is dynamic, so its size has to tell it from audio
 _PROBATION = 4  # packets of a new SSRC, with none of the old among them, before it is believed
@@ -74,7 +75,8 @@ def parse(data: bytes) -> Packet | None:
     if not 12 <= len(data) <= MAX_PACKET or data[0] >> 6 != 2 or data[1] in _RTCP:
         return None
     first, kind, sequence, timestamp, ssrc = _HEADER(data)
-    start, end = 12 + 4 * (first & 15), len(data) - (data[-1] if first & 0x20 else 0)
+    start = 12 + 4 * (first & 15)
+    end = len(data) - (data[-1] if first & 0x20 else 0)
     if first & 0x10:
         start += 4 + 4 * int.from_bytes(data[start + 2 : start + 4])
     return Packet(kind & 0x7F, sequence, timestamp, ssrc, data[start:end]) if start <= end else None
@@ -118,7 +120,8 @@ class Stream:
         """Take note that RTCP says the stream is over."""
 
     def receive(self, data: bytes) -> None:
-        size, order = len(data), self._order
+        size = len(data)
+        order = self._order
         self.spent += size + 64
         if not 12 <= size <= MAX_PACKET or self.spent > _ROUND_BYTES:
             return
@@ -158,11 +161,15 @@ class Stream:
         return None
 
     def _adopt(self) -> None:
-        packets, self._newcomers = self._newcomers, []
+        packets = self._newcomers
+        self._newcomers = []
         self.flush()
-        first, self._order, self._due = packets[0], Reorder(self._play), -1
+        first = packets[0]
+        self._order = Reorder(self._play)
+        self._due = -1
         if first.ssrc != self.ssrc:
-            self.ssrc, self._n_unreadable = first.ssrc, 0
+            self.ssrc = first.ssrc
+            self._n_unreadable = 0
             self.begin(first)
         for packet in packets:
             self._order.push(first.sequence + _ahead(packet.sequence, first.sequence), packet)
@@ -171,7 +178,10 @@ class Stream:
         format = self.formats.get(packet.kind)
         if format and (packet.kind < 96 or len(packet.payload) > _LONGEST_EVENT):
             self._pause_until(packet.timestamp)
-            self._format, self._width, self._kind, self._n_unreadable = format, format.width, packet.kind, 0
+            self._format = format
+            self._width = format.width
+            self._kind = packet.kind
+            self._n_unreadable = 0
             whole = len(packet.payload) // self._width
             self._due = (packet.timestamp + whole) & 0xFFFFFFFF
             self.feed(packet.payload[: whole * self._width], format)
@@ -184,10 +194,12 @@ class Stream:
                 raise InputError(f"RTP payload type {packet.kind} is not known to be G.711 or L16")
 
     def _pause_until(self, timestamp: int) -> None:
-        gap, rate = (timestamp - self._due) & 0xFFFFFFFF, self._format.rate
+        gap = (timestamp - self._due) & 0xFFFFFFFF
+        rate = self._format.rate
         if self._due >= 0 and _SHORTEST_PAUSE * rate <= gap < 2**31 and self.spent <= _ROUND_BYTES:
             silence = self._format.silence(min(gap, int(_LONGEST_PAUSE * rate)))
-            self._due, self.spent = timestamp, self.spent + len(silence)
+            self._due = timestamp
+            self.spent = self.spent + len(silence)
             self.feed(silence, self._format)
 
 

@@ -119,7 +119,8 @@ class Receiver:
 
     def __init__(self, most: int) -> None:
         """`most` datagrams are read from a socket at a time, so that a flood cannot hold the event loop."""
-        self._selector, self._turns = selectors.DefaultSelector(), range(most)
+        self._selector = selectors.DefaultSelector()
+        self._turns = range(most)
 
     def add(self, endpoint: socket.socket, callback: Callable[[bytes, Any], None]) -> None:
         self._selector.register(endpoint, selectors.EVENT_READ, (endpoint.recvfrom, callback))

@@ -36,28 +36,35 @@ _TICK_BYTES = 65_536  # then the connection is not read for a while, and TCP hol
 _RECEIVE_BYTES = 2 * _TICK_BYTES  # picows takes all that the system holds, which for a fast sender would grow and grow
 _FRAME_COST = 64  # bytes that a frame counts for beyond its payload
 _LINGER_SECONDS = 15  # for the last messages after a call, which may wait on the store
-_TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
+_TEXT = WSMsgType.TEXT
+_BINARY = WSMsgType.BINARY
 
 
 class _Connection(WSListener):
     _transport: WSTransport
 
     def __init__(self, server: "_Server", handshake: Handshake) -> None:
-        self._server, self._peer = server, handshake.peer
+        self._server = server
+        self._peer = handshake.peer
         self._leg = Leg(server.host, lambda: self._dialect.part(None))
         self._dialect = server.dialect(self._leg, self, handshake, server.options)
         self._deadline: float | None = time.monotonic() + START_SECONDS
-        self._allowance, self._paused, self._closed = _TICK_BYTES, False, False
-        self._fragments, self._fragmented = bytearray(), WSMsgType.CONTINUATION
+        self._allowance = _TICK_BYTES
+        self._paused = False
+        self._closed = False
+        self._fragments = bytearray()
+        self._fragmented = WSMsgType.CONTINUATION
 
     def on_ws_connected(self, transport: WSTransport) -> None:
-        self._transport, self._stream = transport, transport.underlying_transport
+        self._transport = transport
+        self._stream = transport.underlying_transport
         self._server.connections.add(self)
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         if transport.is_close_frame_sent:
             self._spoilt()
-        data, kind = frame.get_payload_as_bytes(), frame.msg_type
+        data = frame.get_payload_as_bytes()
+        kind = frame.msg_type
         self._allowance -= len(data) + _FRAME_COST
         if self._allowance < 0 or not frame.tail_size:  # a wake-up for each packet would cost more than hearing it
             self._paused = True
@@ -132,7 +139,8 @@ class _Connection(WSListener):
                 raise InputError(f"a message is over {MAX_MESSAGE} bytes")
             self._fragments += data
             if last:
-                message, self._fragments = bytes(self._fragments), bytearray()
+                message = bytes(self._fragments)
+                self._fragments = bytearray()
                 (self._dialect.text if self._fragmented == _TEXT else self._dialect.binary)(message)
 
     def _fail(self, error: str) -> None:
@@ -144,7 +152,8 @@ class _Connection(WSListener):
 
 class _Server:
     def __init__(self, host: Host, dialect: type[Dialect]) -> None:
-        self.host, self.dialect = host, dialect
+        self.host = host
+        self.dialect = dialect
         self.options: TokenOptions = host.options(dialect.Options)
         self.connections: set[_Connection] = set()
 
@@ -197,7 +206,8 @@ class WebSocketSource:
 
     @asynccontextmanager
     async def __call__(self, host: Host, address: Address) -> AsyncIterator[Address]:
-        server, listener = _Server(host, self.dialect), host.bind(address)
+        server = _Server(host, self.dialect)
+        listener = host.bind(address)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BYTES)
         host.every_tick(server.tick)
         with closing(Acceptor(host, listener, server.protocol, host.tls)):

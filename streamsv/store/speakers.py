@@ -59,7 +59,8 @@ WITH_VOICEPRINTS = (
     .join(data_keys, data_keys.c.owner == SPEAKER + speakers.c.id)
 )
 _THIS = speakers.c.id == bindparam("name")
-_ONE, _ONE_WITH_VOICEPRINT = _SPEAKERS.where(_THIS), WITH_VOICEPRINTS.where(_THIS)
+_ONE = _SPEAKERS.where(_THIS)
+_ONE_WITH_VOICEPRINT = WITH_VOICEPRINTS.where(_THIS)
 _OPTED_OUT = select(opt_outs.c.time).where(opt_outs.c.speaker == bindparam("name"))
 
 
@@ -140,7 +141,8 @@ class Speakers:
 
     def enrolment_times(self, names: Collection[str]) -> dict[str, float]:
         """Return when each of those who are enrolled first was. One who is erased and enrols again has a new time."""
-        listed, found = list(names), dict[str, float]()
+        listed = list(names)
+        found = dict[str, float]()
         for start in range(0, len(listed), PAGE):
             query = select(speakers.c.id, speakers.c.enrolled_at).where(speakers.c.id.in_(listed[start : start + PAGE]))
             with self._database.transaction() as connection:

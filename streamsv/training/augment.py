@@ -67,7 +67,8 @@ def _microphone(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         edges -= 10 * np.log10(1 + (rng.uniform(100, 450) / hertz) ** rng.uniform(3, 10))
         edges -= 10 * np.log10(1 + (hertz / rng.uniform(3100, 3900)) ** rng.uniform(20, 70))
     if rng.random() < 0.3:
-        share, offset = rng.uniform(0.2, 1), rng.uniform(-0.6, 0.6)
+        share = rng.uniform(0.2, 1)
+        offset = rng.uniform(-0.6, 0.6)
         x = at_level(shaped(x, hertz, share * (decibels + edges)), rng.uniform(-14, 3)) + np.float32(offset)
         x = np.arctan(x) if rng.random() < 0.7 else np.clip(x, -2, 2)
         x -= x.mean()

@@ -126,7 +126,8 @@ def _score_dev_set(model: Model, approach: Approach, dev_set: DevSet) -> _Looks:
 
 def _by_compensation(x: np.ndarray, looks: _Looks, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Fit weights for each compensation, and return them with the LLRs that they give."""
-    weights, compensation = priors.copy(), looks.scores.compensation
+    weights = priors.copy()
+    compensation = looks.scores.compensation
     for index in np.unique(compensation):
         rows = compensation == index
         weights[index] = fit_weights(x[rows], looks.target[rows], priors[index], len(set(looks.caller[rows])))
@@ -153,11 +154,9 @@ def calibrate_default(bundle: Bundle, dev_set: DevSet, keep_network: bool = Fals
     """Refit the fused system and any second opinion. With `keep_network` only the fusion with the GMMs changes, and
     no threshold falls."""
     model = Model(bundle.replacing(opinion=None) if keep_network else bundle)
-    old, looks, row = (
-        model.calibration,
-        _score_dev_set(model, Approach.FUSED, dev_set),
-        APPROACHES.index(Approach.FUSED),
-    )
+    old = model.calibration
+    looks = _score_dev_set(model, Approach.FUSED, dev_set)
+    row = APPROACHES.index(Approach.FUSED)
     x = terms(looks.scores.network, looks.scores.seconds)
     network = old.network if keep_network else fit_weights(x, looks.target, old.network, len(set(looks.caller)))
     fusion, llrs = _fused(x @ network, looks, old.fusion)
@@ -173,7 +172,8 @@ def calibrate_default(bundle: Bundle, dev_set: DevSet, keep_network: bool = Fals
         shortfall = max(shortfall, old.reject_margin)
     new = replace(new, thresholds=thresholds, late_thresholds=late, shortfall=np.array(shortfall))
     if model.opinion:
-        x, asked = np.c_[llrs, terms(looks.second, looks.scores.seconds)], ~np.isnan(looks.second)
+        x = np.c_[llrs, terms(looks.second, looks.scores.seconds)]
+        asked = ~np.isnan(looks.second)
         weights = fit_weights(x[asked], looks.target[asked], model.opinion.fusion.weights, len(set(looks.caller)))
         if dev_set.simulated:
             weights[0] *= _FLATTERY
@@ -188,10 +188,12 @@ def calibrate_default(bundle: Bundle, dev_set: DevSet, keep_network: bool = Fals
 def calibrate_paper(bundle: Bundle, dev_set: DevSet) -> Bundle:
     """Refit the paper's five systems. The first three each use one compensation; II and III share them."""
     model = Model(bundle.replacing(opinion=None))
-    weights, thresholds = model.calibration.gmm.copy(), model.calibration.thresholds.copy()
+    weights = model.calibration.gmm.copy()
+    thresholds = model.calibration.thresholds.copy()
     for approach in (Approach.BASELINE, Approach.CMS, Approach.I, Approach.II, Approach.III):
         looks = _score_dev_set(model, approach, dev_set)
-        x, used = terms(looks.scores.gmm, looks.scores.seconds), looks.scores.compensation
+        x = terms(looks.scores.gmm, looks.scores.seconds)
+        used = looks.scores.compensation
         if approach is Approach.II:  # too few seen handsets are rejected to fit the global bias by itself
             weights[COMPENSATIONS.index(Compensation.GLOBAL_BIAS)] = weights[COMPENSATIONS.index(Compensation.BIAS)]
         elif approach is not Approach.III:

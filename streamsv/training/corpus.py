@@ -46,7 +46,8 @@ def read_recordings(entries: Sequence[Entry]) -> list[LabelledRecording]:
     for file, rows in track(rows_by_file.items(), "Reading"):
         whole = file.samples()
         for row in rows:
-            start, end = entries[row].recording.start, entries[row].recording.end
+            start = entries[row].recording.start
+            end = entries[row].recording.end
             found[row] = whole[round(start * RATE) : None if end is None else round(end * RATE)].copy()
     return [LabelledRecording(entry.speaker, entry.handset, found[row]) for row, entry in enumerate(entries)]
 

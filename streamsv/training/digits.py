@@ -36,7 +36,9 @@ _SHORTEST = 4  # digits in a string; shorter recordings of one speaker are joine
 _FEWEST_SAYINGS = 5  # of each digit
 _MOST_COPIES = 5  # of a string, with the one as recorded
 _TRAINING_SECONDS = 7000  # with the simulated copies; more adds little to so few states
-_NUISANCE_RANK, _NUISANCE_CALLS, _NUISANCE_STRINGS = 24, 800, 40
+_NUISANCE_RANK = 24
+_NUISANCE_CALLS = 800
+_NUISANCE_STRINGS = 40
 _CALLS = 12  # for each speaker kept aside
 _PRIOR = replace(Fusion.unfitted(0, 0), weights=np.array([0.5, 2.7, 1, -1.3, 1.5]))
 """As fitted on a hundred speakers of English. A short list moves the weights only a little from these."""
@@ -71,7 +73,8 @@ def read_strings(entries: Sequence[Entry]) -> dict[str, list[DigitString]]:
         raise InputError("training digits needs a `text` column, with the digits that each recording holds")
     strings: dict[str, list[DigitString]] = defaultdict(list)
     for entry, recording in zip(entries, read_recordings(entries), strict=True):
-        own, new = strings[entry.speaker], DigitString(recording.samples, words_of(entry.text))
+        own = strings[entry.speaker]
+        new = DigitString(recording.samples, words_of(entry.text))
         if own and len(own[-1].words) < _SHORTEST and len(new.words) < _SHORTEST:
             earlier = own.pop()
             new = DigitString(np.concatenate([earlier.samples, new.samples]), earlier.words + new.words)
@@ -91,7 +94,8 @@ def utterances(
 
     Strings that are the `whole` of what words are first learnt from must hold every digit.
     """
-    rng, found = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    found = []
     strings = [string for string in strings if len(string.samples) > RATE / 10 * len(string.words)]
     sayings = Counter(word for string in strings for word in string.words)
     if whole and (rare := [digit for digit in DIGITS if sayings[digit] < _FEWEST_SAYINGS]):
@@ -136,13 +140,15 @@ def overall_variance(taught: Sequence[Utterance]) -> np.ndarray:
 
 def _fusion(bundle: Bundle, strings: Mapping[str, Sequence[DigitString]], simulator: ChannelSimulator) -> Fusion:
     """Fit the fusion. Each speaker enrols with one to four strings from their first half, and calls with the second."""
-    rng, engine = np.random.default_rng(0), Engine(Model(bundle.replacing(opinion=None)), Policy())
+    rng = np.random.default_rng(0)
+    engine = Engine(Model(bundle.replacing(opinion=None)), Policy())
 
     def hear(string: DigitString) -> CallStatistics:
         text = digits_of(" ".join(string.words))
         return listen(engine, [_on_the_line(string.samples, simulator, rng).tobytes()], text)
 
-    enrolments, calls = {}, []
+    enrolments = {}
+    calls = []
     for n, (speaker, own) in enumerate(strings.items()):
         half = (len(own) + 1) // 2
         enrolments[speaker] = [hear(own[at]) for at in rng.permutation(half)[: 4 - n % 4].tolist()]

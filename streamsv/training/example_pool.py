@@ -30,7 +30,8 @@ def _start_worker(recipe: Recipe) -> None:
 
 def _make_pairs(seed: np.random.SeedSequence, folder: str) -> tuple[Path, list[int]]:
     """Return a file of crops, and their labels. Through a pipe, the crops would hold up the training loop."""
-    rng, pairs = np.random.default_rng(seed), list[Pair]()
+    rng = np.random.default_rng(seed)
+    pairs = list[Pair]()
     for _ in range(_MOST_DRAWS):
         if len(pairs := pairs + _recipe.pairs(rng)) >= _PAIRS_PER_JOB:
             break
@@ -45,10 +46,12 @@ class ExamplePool:
     """A ring of pairs. Making one costs more than learning from it, so each is used `most_uses` times on average."""
 
     def __init__(self, recipe: Recipe, n_workers: int, seed: int, device: str, most_uses: int) -> None:
-        self._device, self._most_uses = device, most_uses
+        self._device = device
+        self._most_uses = most_uses
         self._folder = tempfile.TemporaryDirectory()
         self._workers = ProcessPoolExecutor(n_workers, multiprocessing.get_context("spawn"), _start_worker, (recipe,))
-        self._seeds, self._rng = np.random.SeedSequence(seed), np.random.default_rng(seed)
+        self._seeds = np.random.SeedSequence(seed)
+        self._rng = np.random.default_rng(seed)
         self._jobs = {self._new_job() for _ in range(2 * n_workers)}
         self._crops = torch.empty(0)
         self._labels = torch.empty(0)

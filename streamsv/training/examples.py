@@ -53,7 +53,9 @@ def _wrong_speed(rng: np.random.Generator) -> float:
 def encoder_rows(pcm: np.ndarray, n_steps: int) -> np.ndarray | None:
     """Return the rows (n_steps, ROW) that the encoder would read, repeated if need be. None if under half are there."""
     steps = stack(Framer().steps(pcm.tobytes())[: n_steps + BLOCK // 2])
-    rows, cmn_state, blocks = analyse(steps.spans), new_cmn_state(), [np.empty((0, ROW), np.float32)]
+    rows = analyse(steps.spans)
+    cmn_state = new_cmn_state()
+    blocks = [np.empty((0, ROW), np.float32)]
     for start in range(0, len(rows) - BLOCK // 3, BLOCK):
         _, kept = foreground(steps.spans[start : start + BLOCK])
         blocks.append(sliding_cmn(normalise_gain(rows[start + kept]), cmn_state))
@@ -83,16 +85,20 @@ class VoicePairs:
 
     def speech(self, voice: int, person: VoiceChange, n_blocks: float, rng: np.random.Generator) -> np.ndarray:
         """Return enough of a voice to fill `n_blocks`, as that person on a random day, before any telephone."""
-        n_samples, change = int(1.12 * n_blocks * BLOCK * STEP), person.on_another_day(rng)
+        n_samples = int(1.12 * n_blocks * BLOCK * STEP)
+        change = person.on_another_day(rng)
         sound = excerpt([self.voices[voice]], int(n_samples * change.pitch) + 2, rng)
         return change.applied(sound)[:n_samples]
 
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
         """Draw GROUP pairs or none. The first crops share one line, and the second crops another."""
-        voices, person = [self.draw_voice(rng) for _ in range(GROUP)], int(rng.integers(len(PERSONS)))
-        labels, speed = [voice * len(PERSONS) + person for voice in voices], 1.0
+        voices = [self.draw_voice(rng) for _ in range(GROUP)]
+        person = int(rng.integers(len(PERSONS)))
+        labels = [voice * len(PERSONS) + person for voice in voices]
+        speed = 1.0
         if rng.random() < _WRONG_RATE_SHARE:
-            labels, person = [-1 - voice for voice in voices], 0
+            labels = [-1 - voice for voice in voices]
+            person = 0
             speed = _wrong_speed(rng)
         firsts, seconds = (self._crops(voices, PERSONS[person], speed, rng) for _ in range(2))
         drawn = zip(firsts, seconds, labels, strict=True)
@@ -119,7 +125,8 @@ class GatePairs:
     speech: VoicePairs
 
     def pairs(self, rng: np.random.Generator) -> list[Pair]:
-        simulator, person = self.speech.simulator, PERSONS[rng.integers(len(PERSONS))]
+        simulator = self.speech.simulator
+        person = PERSONS[rng.integers(len(PERSONS))]
         is_faulty = rng.random() < _GATE_FAULTY_SHARE
         speed = _wrong_speed(rng) if rng.random() < _GATE_WRONG_RATE_SHARE else 1
         spoken = self.speech.speech(self.speech.draw_voice(rng), person, (2.2 + is_faulty) * speed, rng)

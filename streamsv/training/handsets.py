@@ -47,9 +47,11 @@ class SpeechFrames:
 
 def speech_frames(gate_network: Tdnn, samples: np.ndarray) -> np.ndarray:
     """Return the cepstra (n_frames, n_features) that a call of these samples would give the GMMs."""
-    gate, cepstra = NeuralVad(gate_network), Cepstra()
+    gate = NeuralVad(gate_network)
+    cepstra = Cepstra()
     spans = stack(Framer().steps(samples.tobytes())).spans
-    rows, passed = analyse(spans), []
+    rows = analyse(spans)
+    passed = []
     for start in range(0, len(rows) - BLOCK + 1, BLOCK):
         if gate.is_speech(normalise_gain(rows[start : start + BLOCK])):
             _, kept = foreground(spans[start : start + BLOCK])
@@ -148,7 +150,10 @@ def _fit_rejection(recordings: Sequence[SpeechFrames], names: list[str]) -> tupl
         places = {speaker: n for n, speaker in enumerate(sorted({r.speaker for r in usable}, key=shuffled))}
         for recording in usable:
             halves[2 * places[recording.speaker] >= len(places)].append(recording)
-    likelihoods, labels, residuals, speakers = [], [], [], []
+    likelihoods = []
+    labels = []
+    residuals = []
+    speakers = []
     for taught, tested in track([halves, halves[::-1]], "Rejection thresholds"):
         gmms = [fit_gmm(x) for x in _frames_by_handset(taught, names)]
         selector = _stacked(gmms)

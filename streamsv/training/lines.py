@@ -19,7 +19,8 @@ from streamsv.verify.score_norm import general_mean, unit
 
 _BLOCKS = (4, 6, 9, 12, 12)  # Of each voice on a line. They differ, so that no amount of speech is taken for a line.
 _VOICES = len(_BLOCKS)
-_FEWEST_LINES, _MOST_LINES = 150, 6000
+_FEWEST_LINES = 150
+_MOST_LINES = 6000
 _KINDS = {"as recorded": 0.08, "sound": 0.17, "faulty": 0.45, "ruined": 0.2, "fast": 0.06, "slow": 0.04}
 _RIDGE = 0.03
 _HIDDEN = 48
@@ -36,7 +37,8 @@ class Line(NamedTuple):
 
 def simulated_lines(speech: VoicePairs) -> Iterator[Line]:
     """Draw two lines for each voice, within limits."""
-    rng, n_lines = np.random.default_rng(0), min(max(2 * len(speech.voices), _FEWEST_LINES), _MOST_LINES)
+    rng = np.random.default_rng(0)
+    n_lines = min(max(2 * len(speech.voices), _FEWEST_LINES), _MOST_LINES)
     for _ in track(range(n_lines), "Simulating lines"):
         kind = str(rng.choice(list(_KINDS), p=list(_KINDS.values())))
         crops = [encoder_rows(call, max(_BLOCKS) * BLOCK) for call in _calls(speech, kind, rng)]
@@ -70,7 +72,8 @@ class LineStatistics:
 
     @classmethod
     def of(cls, encoder: Tdnn, lines: Iterable[Line]) -> "LineStatistics":
-        kinds, moments = [], []
+        kinds = []
+        moments = []
         for kind, rows in lines:
             crops = (crop[: n * BLOCK].astype(np.float32) for crop, n in zip(rows, _BLOCKS, strict=True))
             pooled = np.stack([encoder.pool(crop, encoder.no_history()) for crop in crops])
@@ -109,14 +112,16 @@ def fit_line_model(encoder: Tdnn, cohort: np.ndarray, heard: LineStatistics) -> 
     import torch
     from torch.nn import functional
 
-    centre, scales = heard.moments[heard.kinds == "sound"].mean((0, 1)), np.concatenate(heard.moments).std(0) + 1e-3
+    centre = heard.moments[heard.kinds == "sound"].mean((0, 1))
+    scales = np.concatenate(heard.moments).std(0) + 1e-3
     standardised = (heard.moments - centre) / scales
     inputs = torch.tensor(np.concatenate(standardised), dtype=torch.float32)
     columns = _excesses(encoder, cohort.astype(np.float32), heard), heard.kinds == "fast", heard.kinds == "slow"
     targets = torch.tensor(np.column_stack(columns).repeat(_VOICES, 0), dtype=torch.float32)
 
     torch.manual_seed(0)
-    hidden, out = torch.nn.Linear(inputs.shape[1], _HIDDEN), torch.nn.Linear(_HIDDEN, 3)
+    hidden = torch.nn.Linear(inputs.shape[1], _HIDDEN)
+    out = torch.nn.Linear(_HIDDEN, 3)
     optimiser = torch.optim.AdamW([*hidden.parameters(), *out.parameters()], weight_decay=0.3)
     n_steps = 2 * len(heard.kinds)
     for step in range(n_steps):

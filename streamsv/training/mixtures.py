@@ -26,7 +26,8 @@ def reestimate(gmm: Gmm, frames: np.ndarray, floor: np.ndarray) -> Gmm:
 
 def fit_gmm(frames: np.ndarray, n_centres: int = 64, seed: int = 0) -> Gmm:
     """Grow a mixture from one centre, splitting each in two between rounds of EM. `n_centres` is a power of two."""
-    frames, rng = thinned(frames), np.random.default_rng(seed)
+    frames = thinned(frames)
+    rng = np.random.default_rng(seed)
     variance = frames.var(0, dtype=float) + 1e-6
     gmm = Gmm(np.ones(1), frames.mean(0, dtype=float)[None], variance[None])
     while len(gmm.weights) < n_centres:
@@ -43,8 +44,10 @@ def fit_transform(clean: Gmm, frames: np.ndarray, first_order: bool = False) -> 
 
     The bias is eq. 2. With `first_order` the scale is fitted too, with its Jacobian; otherwise it is 1.
     """
-    frames, precisions = thinned(frames), 1 / clean.variances
-    scale, bias = np.ones(frames.shape[1]), clean.weights @ clean.means - frames.mean(0, dtype=float)
+    frames = thinned(frames)
+    precisions = 1 / clean.variances
+    scale = np.ones(frames.shape[1])
+    bias = clean.weights @ clean.means - frames.mean(0, dtype=float)
     for _ in range(8):
         counts, sums, squares = clean.moments((scale * frames + bias).astype(np.float32))
         weight = (counts * precisions).sum(0)
@@ -55,5 +58,6 @@ def fit_transform(clean: Gmm, frames: np.ndarray, first_order: bool = False) -> 
             spread = (squares * precisions).sum(0) - weight * heard**2
             agreement = (sums * clean.means * precisions).sum(0) - weight * heard * wanted
             stretch = (agreement + np.sqrt(agreement**2 + 4 * spread * len(frames))) / (2 * spread)
-        scale, bias = stretch * scale, stretch * (bias - heard) + wanted
+        scale = stretch * scale
+        bias = stretch * (bias - heard) + wanted
     return np.array([scale, bias], np.float32)

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 _PAIRS = {"cpu": 64, "cuda": 512}  # In a batch.
 _MOST_USES = {"cpu": 8, "cuda": 64}  # Of a pair, on average.
-_MATRIX_RATE, _VECTOR_RATE = 0.008, 0.003
+_MATRIX_RATE = 0.008
+_VECTOR_RATE = 0.003
 _WARM_UP_STEPS = 50
 _DECAY_FROM = 0.4  # From this progress on, the learning rate falls in a straight line.
 _CHECKPOINT_SECONDS = 120
@@ -96,7 +97,8 @@ class _Trainer:
 
 
 def _train(objective: Objective, recipe: Recipe, minutes: float, checkpoint: Path) -> Tdnn:
-    trainer, n_cores = _Trainer(objective), os.cpu_count() or 1
+    trainer = _Trainer(objective)
+    n_cores = os.cpu_count() or 1
     if checkpoint.exists():
         trainer.resume(checkpoint)
     if trainer.seconds >= 60 * minutes:
@@ -111,7 +113,8 @@ def _train(objective: Objective, recipe: Recipe, minutes: float, checkpoint: Pat
         if not trainer.step:
             objective.network.fit_input(sample.flatten(0, 1))
         line = bar.add_task("Training", total=60 * minutes)
-        began, saved = time.monotonic() - trainer.seconds, trainer.seconds
+        began = time.monotonic() - trainer.seconds
+        saved = trainer.seconds
         while (progress := trainer.seconds / (60 * minutes)) < 1:
             trainer.learn(examples, progress)
             trainer.seconds = time.monotonic() - began

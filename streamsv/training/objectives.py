@@ -37,7 +37,8 @@ class VoiceObjective(Objective):
 
     centres: Tensor
     _SCALE = 25
-    _MARGIN, _LONG_MARGIN = 0.2, 0.3
+    _MARGIN = 0.2
+    _LONG_MARGIN = 0.3
     _RIVALS = 48  # Other classes that are drawn for each crop. A softmax over all would cost as much as the network.
     _LINE_WEIGHTS = (50, 120)  # At the start, and at the end.
     _LINE_TOLERANCE = 0.03
@@ -57,7 +58,8 @@ class VoiceObjective(Objective):
 
     def varied(self, crops: Tensor, progress: float) -> Tensor:
         """Take a stretch of each, blank a few neighbouring bands, and give the rest more or less contrast."""
-        (n_crops, n_steps, _), device = crops.shape, crops.device
+        n_crops, n_steps, _ = crops.shape
+        device = crops.device
         if progress < self._LONG_FROM:
             starts = torch.randint(n_steps - self._SHORT_STEPS + 1, (n_crops, 1), device=device)
             steps = starts + torch.arange(self._SHORT_STEPS, device=device)
@@ -73,7 +75,8 @@ class VoiceObjective(Objective):
         row = torch.arange(len(crops), device=crops.device)
         rivals = torch.randint(len(self.centres), (self._RIVALS * len(crops),), device=crops.device)
         self._drawn, places = torch.cat([labels.clamp(min=0), rivals]).unique(return_inverse=True)
-        self._drawn_centres, classes = self.centres[self._drawn].requires_grad_(), places[: len(crops)]
+        self._drawn_centres = self.centres[self._drawn].requires_grad_()
+        classes = places[: len(crops)]
         logits = (self._SCALE * voices @ self._drawn_centres.T).float()
         margin = self._MARGIN * min(1, 3 * progress) if progress < self._LONG_FROM else self._LONG_MARGIN
         logits[row, classes] -= self._SCALE * margin

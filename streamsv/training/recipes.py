@@ -29,7 +29,8 @@ def _by_speaker(recordings: Sequence[LabelledRecording]) -> dict[str, list[Label
 
 def _halves(recordings: Sequence[LabelledRecording], reference: str) -> DevSet:
     """Enrol on first halves and call with second halves, as each handset often carries the same sentences."""
-    enrolments, calls = {}, []
+    enrolments = {}
+    calls = []
     for speaker, own in _by_speaker(recordings).items():
         handset = reference if any(r.handset == reference for r in own) else own[0].handset
         halves = defaultdict(list)

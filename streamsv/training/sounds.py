@@ -23,16 +23,21 @@ def _oscillator(hertz: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
 def _instrument(n_samples: int, beat: float, rng: np.random.Generator) -> np.ndarray:
     out = np.zeros(n_samples, np.float32)
     timbre = np.arange(1, 41) ** -rng.uniform(0.3, 2.5) * rng.lognormal(0, rng.uniform(0.2, 1.2), 40)
-    root, chord, held = rng.integers(36, 84), _CHORDS[rng.integers(len(_CHORDS))], rng.uniform(0.5, 2.5)
-    attack, decay = rng.choice([0.003, 0.01, 0.08]), rng.choice([0.08, 0.2, 0.6, 5])
-    vibrato, bend = rng.choice([0, 0, 0.004, 0.015]), rng.choice([0, 0, 0, 0.06])
+    root = rng.integers(36, 84)
+    chord = _CHORDS[rng.integers(len(_CHORDS))]
+    held = rng.uniform(0.5, 2.5)
+    attack = rng.choice([0.003, 0.01, 0.08])
+    decay = rng.choice([0.08, 0.2, 0.6, 5])
+    vibrato = rng.choice([0, 0, 0.004, 0.015])
+    bend = rng.choice([0, 0, 0, 0.06])
     start = 0
     while start < n_samples:
         length = int(beat * rng.choice([0.5, 1, 1, 2, 4]) * RATE)
         time = np.arange(min(int(length * held), n_samples - start), dtype=np.float32) / RATE
         envelope = np.minimum(time / attack, 1) * np.exp(-time / decay) * np.minimum((time[-1] - time) / 0.02, 1)
         wobble = 1 + vibrato * np.sin(2 * np.pi * 5.5 * time) - bend * np.exp(-time / 0.05)
-        note, loudness = root + rng.integers(-6, 7), rng.lognormal(0, 0.4)
+        note = root + rng.integers(-6, 7)
+        loudness = rng.lognormal(0, 0.4)
         for step in chord:
             hertz = 440 * 2 ** ((note + step - 69) / 12) * wobble
             out[start : start + len(time)] += loudness * envelope * _oscillator(hertz, timbre)

@@ -46,7 +46,8 @@ def fit_weights(x: np.ndarray, target: np.ndarray, prior: np.ndarray, n_speakers
     pull = 0.02 / n_speakers * np.square(x).mean(0) + 1e-9
 
     def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        margin, moved = sign * (x @ weights), weights - prior
+        margin = sign * (x @ weights)
+        moved = weights - prior
         gradient = 2 * pull * moved - (share * sign * special.expit(-margin)) @ x
         return share @ np.logaddexp(0, -margin) + pull @ moved**2, gradient
 
@@ -69,9 +70,11 @@ def fit_thresholds(
     _, first, trial = np.unique(looks.call * n_speakers + looks.claim, return_index=True, return_inverse=True)
     peaks = np.full(len(first), -np.inf)
     np.maximum.at(peaks, trial, llrs)
-    genuine, order = peaks[looks.target[first]], np.argsort(-peaks)
+    genuine = peaks[looks.target[first]]
+    order = np.argsort(-peaks)
     impostors = order[~looks.target[first[order]]]
-    rng, draws = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    draws = []
     for _ in range(200):
         times_drawn = rng.poisson(1, n_speakers) + 1e-6
         passed = (times_drawn[looks.caller[first[impostors]]] * times_drawn[looks.claim[first[impostors]]]).cumsum()

@@ -47,7 +47,8 @@ def _back_end(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.
     if len(groups) < MIN_VOICES - MIN_SPEAKERS:
         raise InputError("there is too little speech in the recordings")
     calls = np.array(groups, float)
-    centre, voices = calls.mean((0, 1)), calls.mean(1)
+    centre = calls.mean((0, 1))
+    voices = calls.mean(1)
     variances, axes = linalg.eigh(np.cov(np.concatenate(calls - voices[:, None]).T))
     whitener = axes / np.sqrt(variances / variances.mean() + _SHRINKAGE)
     variances, axes = linalg.eigh(np.cov((voices @ whitener).T))
@@ -57,7 +58,8 @@ def _back_end(groups: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.
 
 def with_back_end(base: Bundle, encoder: Tdnn, speech: VoicePairs, lines: LineStatistics) -> Bundle:
     """Return `base` with the encoder, a back end folded into its last layer, its cohort and its line model."""
-    rng, groups = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    groups = []
     for voice in track(_longest(speech), "Back end"):
         calls = (
             speech.simulator.call(speech.speech(voice, VoiceChange(), _BACK_END_BLOCKS, rng), rng) for _ in range(4)
@@ -65,7 +67,8 @@ def with_back_end(base: Bundle, encoder: Tdnn, speech: VoicePairs, lines: LineSt
         crops = [encoder_rows(call, _BACK_END_BLOCKS * BLOCK) for call in calls]
         if len(pooled := [encoder.pool(crop, encoder.no_history()) for crop in crops if crop is not None]) == 4:
             groups.append(encoder.project(np.stack(pooled)))
-    (centre, whitener, cohort), out = _back_end(groups), encoder.out.astype(float)
+    centre, whitener, cohort = _back_end(groups)
+    out = encoder.out.astype(float)
     out[-1] -= centre
     encoder = replace(encoder, out=(out @ whitener).astype(np.float32))
     return base.replacing(
@@ -75,7 +78,9 @@ def with_back_end(base: Bundle, encoder: Tdnn, speech: VoicePairs, lines: LineSt
 
 def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
     """Return `base` with a large network and its back end, still to be calibrated."""
-    network, rng, groups = LargeNetwork(onnx), np.random.default_rng(0), []
+    network = LargeNetwork(onnx)
+    rng = np.random.default_rng(0)
+    groups = []
     for voice in track(_longest(speech), "Back end"):
         calls = (speech.simulator.call(excerpt([speech.voices[voice]], 4 * RATE, rng), rng) for _ in range(2))
         groups.append(unit(np.stack([network.embed(call) for call in calls])))
@@ -86,7 +91,9 @@ def with_opinion(base: Bundle, onnx: np.ndarray, speech: VoicePairs) -> Bundle:
 
 def simulated_calls(voices: Sequence[Voice], simulator: ChannelSimulator) -> DevSet:
     """Enrol each voice with its first session, or half of its only one, and call with the rest as on other days."""
-    rng, enrolments, calls = np.random.default_rng(0), {}, []
+    rng = np.random.default_rng(0)
+    enrolments = {}
+    calls = []
     for voice in track(voices, "Simulating calls"):
         cut = voice.first_session if voice.first_session < len(voice.samples) else len(voice.samples) // 2
         enrolments[voice.name] = simulator.call(voice.samples[: min(cut, 25 * RATE)], rng)

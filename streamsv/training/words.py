@@ -25,7 +25,8 @@ def _fitted(names: np.ndarray, lengths: np.ndarray, moments: np.ndarray) -> Word
     """Estimate the words from their moments. A centre that few frames chose stays near the mean of all."""
     overall = moments.sum((0, 1)) / moments[..., 0].sum()
     moments = moments + 0.5 * overall
-    (means, squares), counts = np.split(moments[..., 1:] / moments[..., :1], 2, -1), moments[..., 0]
+    means, squares = np.split(moments[..., 1:] / moments[..., :1], 2, -1)
+    counts = moments[..., 0]
     mean, square = np.split(overall[1:], 2)
     variances = np.maximum(squares - means**2, _VARIANCE_FLOOR * (square - mean**2) + 1e-6)
     arrays = counts / counts.sum(1, keepdims=True), means, variances
@@ -71,7 +72,8 @@ def _flat_start(names: np.ndarray, utterance: Utterance) -> np.ndarray:
 
 def _resized(words: Words, utterances: Sequence[Utterance], states_per_phoneme: int) -> Words:
     """Give each word the states that its duration calls for, which share each of its sayings evenly."""
-    alignments, sayings = _alignments(words, utterances), []
+    alignments = _alignments(words, utterances)
+    sayings = []
     for states in (states for states in alignments if states is not None):
         which = words.word_of_state[states]
         starts = np.flatnonzero(np.r_[True, (np.diff(which) != 0) | (np.diff(states) < 0)])
@@ -88,9 +90,12 @@ def _resized(words: Words, utterances: Sequence[Utterance], states_per_phoneme: 
 
 def _split(words: Words, n_centres: int, rng: np.random.Generator) -> Words:
     """Split each state's heaviest centres in two, up to `n_centres` in all."""
-    gmm, rows = words.states, np.arange(len(words.states.weights))[:, None]
+    gmm = words.states
+    rows = np.arange(len(words.states.weights))[:, None]
     heaviest = np.argsort(-gmm.weights)[:, : n_centres - gmm.weights.shape[1]]
-    weights, means, variances = gmm.weights.copy(), gmm.means.copy(), gmm.variances[rows, heaviest]
+    weights = gmm.weights.copy()
+    means = gmm.means.copy()
+    variances = gmm.variances[rows, heaviest]
     nudge = 0.2 * np.sqrt(variances) * rng.standard_normal(variances.shape, np.float32)
     weights[rows, heaviest] /= 2
     means[rows, heaviest] += nudge
@@ -100,7 +105,8 @@ def _split(words: Words, n_centres: int, rng: np.random.Generator) -> Words:
 
 def train_words(utterances: Sequence[Utterance], states_per_phoneme: int, n_centres: int) -> Words:
     """Train the paper's topology: p states for each phoneme, and q Gaussians in each state."""
-    vocabulary, rng = sorted({name for u in utterances for name in u.text}), np.random.default_rng(0)
+    vocabulary = sorted({name for u in utterances for name in u.text})
+    rng = np.random.default_rng(0)
     names = np.array([SILENCE] * N_SILENCES + vocabulary)
     lengths = np.where(names == SILENCE, 1, _FIRST_LENGTH)
     words = _from_states(names, lengths, utterances, [_flat_start(names, u) for u in utterances])

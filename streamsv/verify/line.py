@@ -60,7 +60,8 @@ def sharing(enrolled: np.ndarray, heard: np.ndarray, usual: np.ndarray) -> tuple
 
     Returns how far each pair shares an unusual line, from 0 to 1, and what to take off its cosine for that.
     """
-    shares, penalties = np.empty(len(enrolled)), np.empty(len(enrolled))
+    shares = np.empty(len(enrolled))
+    penalties = np.empty(len(enrolled))
     for n, line in enumerate(enrolled):
         product = 0.0
         for i in range(N_AXES):

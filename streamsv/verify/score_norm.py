@@ -55,14 +55,17 @@ def unit(embeddings: np.ndarray) -> np.ndarray:
 @njit(cache=True)
 def _highest(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the highest scores in falling order, and their indices. NaN counts as the highest of all."""
-    best, indices = np.full(count, -np.inf), np.full(count, -1)
+    best = np.full(count, -np.inf)
+    indices = np.full(count, -1)
     for index, score in enumerate(scores):
         if not score <= best[-1]:
             n = count - 1
             while n and not score <= best[n - 1]:
-                best[n], indices[n] = best[n - 1], indices[n - 1]
+                best[n] = best[n - 1]
+                indices[n] = indices[n - 1]
                 n -= 1
-            best[n], indices[n] = score, index
+            best[n] = score
+            indices[n] = index
     return best, indices
 
 
@@ -73,7 +76,8 @@ def nearest_mean(scores: np.ndarray, places: np.ndarray, one_in: int) -> np.ndar
     best, indices = _highest(scores, min(count + places.shape[1], len(scores)))
     means = np.empty(len(places))
     for row in range(len(places)):
-        total, n_taken = 0.0, 0
+        total = 0.0
+        n_taken = 0
         for n in range(len(best)):
             if n_taken < count and indices[n] not in places[row]:
                 total += best[n]
@@ -122,7 +126,8 @@ class Cohort:
     """Unit embeddings of training speakers, and of a site's by name. A claimed speaker is left out of their own."""
 
     def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray], aliases: Mapping[str, Aliases]) -> None:
-        self._general, self._site = general, np.array(list(site.values()), np.float32)
+        self._general = general
+        self._site = np.array(list(site.values()), np.float32)
         self.index = SiteIndex(site, aliases)
         self.trust, self._detail = self.index.trust(), self.index.trust(_HALF_DETAIL)
         self._offset = self._site_offset() if self.trust else 0.0
@@ -178,7 +183,9 @@ class Duplicates:
     """Finds the site's voiceprints that are plainly of one voice: those whose normalised score reaches `least`."""
 
     def __init__(self, general: np.ndarray, site: Mapping[str, np.ndarray], least: float) -> None:
-        self._general, self._least, self._names = general, least, list(site)
+        self._general = general
+        self._least = least
+        self._names = list(site)
         self._site = np.array(list(site.values()), np.float32).reshape(len(site), general.shape[1])
         self._means = np.array([general_mean(general, embedding) for embedding in self._site])
 

@@ -6,7 +6,10 @@ from uuid import UUID
 
 from streamsv.plugin import Format, InputError
 
-_HANGUP, _UUID, _DTMF, _ERROR = 0x00, 0x01, 0x03, 0xFF
+_HANGUP = 0x00
+_UUID = 0x01
+_DTMF = 0x03
+_ERROR = 0xFF
 _RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
 _FORMATS = {0x10 + index: Format("s16le", rate) for index, rate in enumerate(_RATES)}
 _LENGTHS = {_HANGUP: range(1), _UUID: range(16, 17), _DTMF: range(1, 2), _ERROR: range(256)}
@@ -49,12 +52,15 @@ class Parser:
 
     def receive(self, data: bytes) -> Iterator[Start | Audio | Hangup]:
         """Give the frames that these bytes complete, and raise InputError at the first bad header."""
-        data, at = self._rest + data, 0
+        data = self._rest + data
+        at = 0
         while at + 3 <= len(data):
-            kind, length = data[at], data[at + 1] << 8 | data[at + 2]
+            kind = data[at]
+            length = data[at + 1] << 8 | data[at + 2]
             if not (self._started and kind in _FORMATS):
                 self._check(kind, length)
-            header, payloads = data[at : at + 3], []
+            header = data[at : at + 3]
+            payloads = []
             while at + 3 + length <= len(data) and data.startswith(header, at):
                 at += 3 + length
                 payloads.append(data[at - length : at])

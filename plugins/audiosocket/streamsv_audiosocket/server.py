@@ -21,7 +21,9 @@ _SUSPECT_HALF_FRAMES = 50
 
 class _Connection:
     def __init__(self, host: Host, peer: socket.socket, name: Address, now: float) -> None:
-        self._host, self.socket, self._name = host, peer, name
+        self._host = host
+        self.socket = peer
+        self._name = name
         self._parser = Parser()
         self._line: Line | None = None
         self._closing = self._warned = False
@@ -59,7 +61,8 @@ class _Connection:
 
     def hang_up(self) -> None:
         """Say so and go on reading: closing with bytes unread would reset the connection, an error to Asterisk."""
-        self._closing, self._since = True, time.monotonic()
+        self._closing = True
+        self._since = time.monotonic()
         with suppress(OSError):
             self.socket.send(HANGUP_FRAME)
             self.socket.shutdown(socket.SHUT_WR)

@@ -23,7 +23,9 @@ def fault(handshake: Handshake, secret: bytes, now: float) -> str | None:
     headers = handshake.headers
     if not (found := _INPUT.fullmatch(headers.get("signature-input", "").strip())):
         return "the request is not signed"
-    label, signed, names = found[1], found[2], [name.strip('"') for name in found[3].split()]
+    label = found[1]
+    signed = found[2]
+    names = [name.strip('"') for name in found[3].split()]
     parameters = {key: value.strip('"') for key, _, value in (pair.partition("=") for pair in found[4].split(";"))}
     values = {**headers, "@request-target": handshake.target, "@authority": headers.get("host", "")}
     if not _COVERED <= set(names) <= set(values) or len(set(names)) < len(names):

@@ -42,7 +42,9 @@ class _Sender(Stream):
 
     def __init__(self, host: Host, name: Address, chosen: dict[int, Format]) -> None:
         super().__init__(_USUAL | chosen)
-        self._host, self.name, self._chosen = host, name, chosen
+        self._host = host
+        self.name = name
+        self._chosen = chosen
         self.leg: Leg | None = None
         self.quiet = 0.0
 
@@ -72,7 +74,9 @@ class Senders:
     """Every peer that sends RTP to the one socket. Each is a call."""
 
     def __init__(self, host: Host, options: RtpOptions) -> None:
-        self._host, self._formats, self._quiet_seconds = host, options.formats(), options.quiet_seconds
+        self._host = host
+        self._formats = options.formats()
+        self._quiet_seconds = options.quiet_seconds
         self._senders: dict[Any, _Sender] = {}
         self._strangers: set[str] = set()  # of this round, so that a flood is cheap to drop
 
@@ -87,7 +91,8 @@ class Senders:
         """Flush the senders that have fallen quiet, and end their calls in time. Call it every ROUND_SECONDS."""
         self._strangers.clear()
         for address, sender in list(self._senders.items()):
-            sender.quiet, sender.spent = 0 if sender.spent else sender.quiet + ROUND_SECONDS, 0
+            sender.quiet = 0 if sender.spent else sender.quiet + ROUND_SECONDS
+            sender.spent = 0
             if not sender.quiet:
                 continue
             try:

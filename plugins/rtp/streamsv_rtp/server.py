@@ -29,7 +29,8 @@ async def _keep_reading(receiver: Receiver, senders: Senders) -> None:
 @asynccontextmanager
 async def source(host: Host, address: Address) -> AsyncIterator[Address]:
     """Listen for RTP packets."""
-    senders, endpoint = Senders(host, host.options(RtpOptions)), host.bind(address, socket.SOCK_DGRAM)
+    senders = Senders(host, host.options(RtpOptions))
+    endpoint = host.bind(address, socket.SOCK_DGRAM)
     with suppress(OSError):
         endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
     with closing(Receiver(_AT_A_TIME)) as receiver:

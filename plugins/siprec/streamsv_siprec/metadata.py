@@ -71,19 +71,22 @@ class Roster:
             self._merge(element, participants, labels)
             if max(len(participants), len(labels)) > MAX_ENTRIES:
                 raise InputError(f"the metadata has over {MAX_ENTRIES} participants or streams")
-        self._participants, self._labels = participants, labels
+        self._participants = participants
+        self._labels = labels
         self.known |= bool(participants)
         self._choose_caller()
 
     @staticmethod
     def _merge(element: Element, participants: dict[str, Participant], labels: dict[str, str]) -> None:
-        kind, id = _local(element.tag), _attribute(element, "participant_id", "stream_id", "id")
+        kind = _local(element.tag)
+        id = _attribute(element, "participant_id", "stream_id", "id")
         if kind == "stream" and (label := _texts(element, "label")):
             labels[id] = label[0]
         elif kind in ("participant", "participantstreamassoc", "participantsessionassoc"):
             earlier = participants.get(id, Participant(id))
             aor = next((_attribute(name, "aor") for name in _below(element, "nameid")), "") or earlier.aor
-            flags, sends = _texts(element, "callingparty"), _texts(element, "send")[:MAX_ENTRIES]
+            flags = _texts(element, "callingparty")
+            sends = _texts(element, "send")[:MAX_ENTRIES]
             participants[id] = Participant(
                 aor,
                 flags[0].lower() == "true" if flags else earlier.calling,

@@ -34,12 +34,16 @@ class Link:
 
 class _Dialog:
     def __init__(self, host: Host, options: SiprecOptions, ports: Ports, invite: Request, link: Link) -> None:
-        self._invite, self.link = Request(invite.headers, b"", invite.method, invite.number), link
+        self._invite = Request(invite.headers, b"", invite.method, invite.number)
+        self.link = link
         self._local = Address(options.advertise or link.local.host, link.local.port)
-        self.tag, self.number, self.response = secrets.token_hex(8), -1, b""
+        self.tag = secrets.token_hex(8)
+        self.number = -1
+        self.response = b""
         self.recording = Recording(host, options, ports, link.peer, self._give_up)
         self._unacknowledged: bytes | None = None
-        self._waited, self.over = 0.0, False
+        self._waited = 0.0
+        self.over = False
 
     def answer(self, request: Request) -> bytes:
         """Answer an INVITE. One with no SDP gets ours as an offer."""
@@ -50,7 +54,8 @@ class _Dialog:
             headers += [f"Session-Expires: {interval[0]};refresher=uac", "Require: timer"]
         response = request.response(200, self.tag, headers, self.recording.description(self._local.host) * with_sdp)
         if request.method == "INVITE" and self.link.transport == "udp":
-            self._unacknowledged, self._waited = response, 0
+            self._unacknowledged = response
+            self._waited = 0
         return response
 
     def acknowledge(self, request: Request) -> None:
@@ -77,7 +82,9 @@ class Recorder:
     """A dialog answers only to the host that began it, and only with both of its tags."""
 
     def __init__(self, host: Host, options: SiprecOptions, ports: Ports) -> None:
-        self._host, self._options, self._ports = host, options, ports
+        self._host = host
+        self._options = options
+        self._ports = ports
         self._dialogs: dict[tuple[str, str, str], _Dialog] = {}
 
     def receive(self, message: bytes, link: Link) -> None:
@@ -101,7 +108,8 @@ class Recorder:
                 self._dialogs.pop(key).recording.close()
 
     def _respond(self, request: Request, link: Link, key: tuple[str, str, str], dialog: _Dialog | None) -> bytes:
-        method, within = request.method, bool(request.tag("to"))
+        method = request.method
+        within = bool(request.tag("to"))
         tag = dialog.tag if dialog else secrets.token_hex(8)
         if method not in _METHODS:
             return request.response(405, tag, _ABILITIES)
@@ -127,7 +135,8 @@ class Recorder:
 
     def _change(self, dialog: _Dialog, request: Request, key: tuple[str, str, str]) -> bytes:
         try:
-            dialog.number, dialog.response = request.number, dialog.answer(request)
+            dialog.number = request.number
+            dialog.response = dialog.answer(request)
         except InputError as error:
             if key in self._dialogs:  # we can no longer be sure which stream is the caller's
                 dialog.recording.fail(error)

@@ -65,7 +65,8 @@ class _Media(Stream):
 
     def __init__(self, recording: "Recording", offer: sdp.Offer) -> None:
         super().__init__(offer.formats())
-        self._recording, self.offer = recording, offer
+        self._recording = recording
+        self.offer = offer
         self.sender: Any = None
         self.heard = self.tells_echo = False
         self.port = 0
@@ -95,7 +96,8 @@ class _Media(Stream):
             self._recording.fail(error)
 
     def _latch(self, sender: Any) -> bool:
-        exact, hosts = sender[:2] == self.offer.sender, (self.offer.sender.host, self._recording.peer)
+        exact = sender[:2] == self.offer.sender
+        hosts = (self.offer.sender.host, self._recording.peer)
         if not (exact or (sender[0] in hosts and (self.sender is None or self.ssrc is None))):
             return False
         if self.sender is not None and self.ssrc is not None:  # what was heard so far was a stranger's
@@ -111,11 +113,16 @@ class Recording:
     """`on_end` runs if the session is ended from our side."""
 
     def __init__(self, host: Host, options: SiprecOptions, ports: Ports, peer: str, on_end: Callable[[], None]) -> None:
-        self._host, self._options, self._ports, self.peer, self._on_end = host, options, ports, peer, on_end
+        self._host = host
+        self._options = options
+        self._ports = ports
+        self.peer = peer
+        self._on_end = on_end
         self._roster = Roster(options.agents)
         self._streams: dict[int, _Media] = {}
         self._media_lines: list[str] = []
-        self._session, self._version = secrets.randbelow(2**31), 0
+        self._session = secrets.randbelow(2**31)
+        self._version = 0
         self._call = self._speaker = self._caller = ""
         self._held_seconds = 0.0
         self.leg = Leg(host, on_end)
@@ -183,16 +190,19 @@ class Recording:
         for n, offer in wanted.items():
             if not (stream := self._streams.get(n)):
                 stream = _Media(self, offer)
-                stream.port, self._streams[n] = self._ports.open(stream.take), stream
+                stream.port = self._ports.open(stream.take)
+                self._streams[n] = stream
             if offer.sender != stream.offer.sender or not offer.sending:
                 stream.sender = None
-            stream.offer, stream.formats = offer, offer.formats()
+            stream.offer = offer
+            stream.formats = offer.formats()
         ports = [self._streams[n].port if n in wanted else 0 for n in range(len(offers))]
         lines = [line for offer, port in zip(offers, ports, strict=True) for line in offer.answer(port)]
         self._media_lines, self._version = lines, self._version + (lines != self._media_lines)
 
     def _follow_caller(self, request: Request) -> None:
-        options, roster = self._options, self._roster
+        options = self._options
+        roster = self._roster
         label = roster.label()
         for n, stream in self._streams.items():
             stream.heard = stream.offer.label == label if roster.known else n + 1 == options.stream
@@ -203,7 +213,8 @@ class Recording:
         others = [stream for stream in self._streams.values() if not stream.heard]
         for stream in self._streams.values():
             stream.tells_echo = len(self._streams) == 2 and others == [stream]
-        earlier, self._caller = self._caller, roster.caller.aor if roster.caller else self._caller
+        earlier = self._caller
+        self._caller = roster.caller.aor if roster.caller else self._caller
         changed = earlier not in ("", self._caller)
         number = roster.caller.number if roster.caller and options.claim_number else ""
         self._speaker = request.get(options.speaker_header.lower()) or ("" if changed else self._speaker) or number

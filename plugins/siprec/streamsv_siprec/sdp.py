@@ -63,7 +63,8 @@ def parse(body: bytes) -> list[Offer]:
         if key == "m":
             if not (found := _MEDIA_LINE.fullmatch(value)) or len(offers) >= MAX_STREAMS:
                 raise InputError(f"the SDP has a bad media line, or more than {MAX_STREAMS}")
-            sender, kinds = Address(session.sender.host, int(found[2])), found[4].split()
+            sender = Address(session.sender.host, int(found[2]))
+            kinds = found[4].split()
             current = replace(
                 session, media=found[1], sender=sender, protocol=found[3], kinds=kinds, names={}, label=""
             )

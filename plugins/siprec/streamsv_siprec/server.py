@@ -30,7 +30,8 @@ class _Ports:
     """Even ports in rotation, so that one lies unused for as long as it can."""
 
     def __init__(self, like: socket.socket, options: SiprecOptions) -> None:
-        self._family, self._host = like.family, Address.of(like).host
+        self._family = like.family
+        self._host = Address.of(like).host
         self._range = range(options.first_port + options.first_port % 2, options.last_port + 1, 2)
         self._rotation = itertools.cycle(self._range)
         self._open: dict[int, socket.socket] = {}
@@ -63,7 +64,9 @@ class _Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self, recorder: Recorder, peer: Address) -> None:
-        self._recorder, self._peer, self._framer = recorder, peer, Framer()
+        self._recorder = recorder
+        self._peer = peer
+        self._framer = Framer()
         self._loop = asyncio.get_running_loop()
 
     def connection_made(self, transport: Any) -> None:
@@ -125,9 +128,12 @@ def _datagram(host: Host, recorder: Recorder, endpoint: socket.socket, data: byt
 @asynccontextmanager
 async def source(host: Host, address: Address) -> AsyncIterator[Address]:
     """Listen for SIP over UDP and TCP."""
-    options, listener = host.options(SiprecOptions), host.bind(address)
-    ports, next_round = _Ports(listener, options), 0.0
-    recorder, signalling = Recorder(host, options, ports), Receiver(_REQUESTS_A_TICK)
+    options = host.options(SiprecOptions)
+    listener = host.bind(address)
+    ports = _Ports(listener, options)
+    next_round = 0.0
+    recorder = Recorder(host, options, ports)
+    signalling = Receiver(_REQUESTS_A_TICK)
 
     def tick() -> None:
         nonlocal next_round

@@ -117,7 +117,8 @@ def parse(data: bytes) -> Request | None:
     first, part = _split(data.lstrip(b"\r\n"))
     if not first or first.startswith("SIP/2.0 "):
         return None
-    line, number = _REQUEST_LINE.fullmatch(first), re.match("[0-9]{1,10}", part.get("cseq"))
+    line = _REQUEST_LINE.fullmatch(first)
+    number = re.match("[0-9]{1,10}", part.get("cseq"))
     if not (line and number and all(part.get(name) for name in ("via", "from", "to", "call-id"))):
         raise InputError("it is not a SIP request with Via, From, To, Call-ID and CSeq")
     if (length := _length(part)) is not None and length > len(part.body):
@@ -129,14 +130,18 @@ class Framer:
     """Cuts a TCP stream into messages. It holds at most one, unfinished."""
 
     def __init__(self) -> None:
-        self._rest, self._searched, self._size = bytearray(), 0, 0
+        self._rest = bytearray()
+        self._searched = 0
+        self._size = 0
 
     def receive(self, data: bytes) -> Iterator[bytes]:
         self._rest += data
         while self._size or self._find_size():
             if len(self._rest) < self._size:
                 return
-            message, self._size, self._searched = bytes(self._rest[: self._size]), 0, 0
+            message = bytes(self._rest[: self._size])
+            self._size = 0
+            self._searched = 0
             del self._rest[: len(message)]
             yield message
 

@@ -145,4 +145,5 @@ class MediaStream(Dialect):
 
     def _start_vonage(self, message: dict[str, Any]) -> None:
         self.leg.start(str(self.handshake.peer), self.handshake.query | message)
-        self._format, self._bare = _format(str(message.get("content-type")), None, "s16le"), True
+        self._format = _format(str(message.get("content-type")), None, "s16le")
+        self._bare = True

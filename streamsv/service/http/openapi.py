@@ -33,7 +33,8 @@ class _Schemas:
 
 
 def _operation(route: Route, schemas: _Schemas) -> dict[str, Any]:
-    text, hints = {"type": "string"}, route.hints
+    text = {"type": "string"}
+    hints = route.hints
     parameters = [{"name": name, "in": "path", "required": True, "schema": text} for name in route.ids]
     if "query" in hints:
         fields = msgspec.json.schema_components([hints["query"]])[1][hints["query"].__name__]["properties"]

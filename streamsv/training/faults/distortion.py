@@ -15,7 +15,8 @@ def hall(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def reflections(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Add delayed copies, from the comb filter of a desk to the caller's own echo."""
     out = x.copy()
-    delay, gain = int(log_uniform(0.001, 0.3, rng) * RATE), rng.uniform(0.3, 0.9) * rng.choice([-1, 1])
+    delay = int(log_uniform(0.001, 0.3, rng) * RATE)
+    gain = rng.uniform(0.3, 0.9) * rng.choice([-1, 1])
     for n in range(1, rng.integers(2, 5)):
         out += np.float32(gain**n) * np.roll(x, n * delay)
     return out
@@ -87,7 +88,8 @@ def tremolo(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def wow(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Let the clock waver. Mixed with the original, that is a flanger."""
-    at, hertz = np.arange(len(x)), log_uniform(0.5, 30, rng)
+    at = np.arange(len(x))
+    hertz = log_uniform(0.5, 30, rng)
     depth = rng.uniform(0.005, 0.05) * RATE / (2 * np.pi * hertz)
     wavering = np.interp(at + depth * np.sin(2 * np.pi * hertz / RATE * at), at, x)
     return wavering + rng.choice([0, 1]) * x

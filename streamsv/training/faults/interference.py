@@ -66,7 +66,8 @@ def noise(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Add loud noise, which may swell and fade, or lie in one band."""
     sound = np.resize(coloured_noise(_LOOP, rng), len(x))
     if rng.random() < 0.3:
-        centre, width = rng.uniform(200, 3400), log_uniform(30, 600, rng)
+        centre = rng.uniform(200, 3400)
+        width = log_uniform(30, 600, rng)
         sound = shaped(sound, np.array([centre - width, centre, centre + width]), np.array([-40, 0, -40]))
     if rng.random() < 0.5:
         knots = np.arange(0, len(x), RATE / log_uniform(1, 25, rng))

@@ -50,7 +50,8 @@ def scrambling(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def smearing(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Hold each frequency's magnitude for a while."""
-    spectra, pole = stft(x, 256), rng.uniform(0.6, 0.93)
+    spectra = stft(x, 256)
+    pole = rng.uniform(0.6, 0.93)
     held = signal.lfilter([1 - pole], [1, -pole], np.abs(spectra), axis=0)
     return istft(held * stft(white_noise(len(x), rng), 256), len(x))
 

@@ -39,7 +39,8 @@ def spectral_holes(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Give patches of time and frequency random gains, as an echo canceller or a neural suppressor may."""
     spectra, _ = _spectra(x, rng)
     n_frames, n_bins = spectra.shape
-    duration, width = rng.integers(1, 8), n_bins // rng.integers(3, 24)
+    duration = rng.integers(1, 8)
+    width = n_bins // rng.integers(3, 24)
     gains = rng.lognormal(0, rng.uniform(0.3, 0.8), (n_frames // duration + 1, n_bins // width + 1))
     gains *= rng.random(gains.shape) > rng.choice([0, 0.1, 0.3])
     return istft(spectra * gains.astype(np.float32).repeat(duration, 0).repeat(width, 1)[:n_frames, :n_bins], len(x))

@@ -47,13 +47,16 @@ def low_rate_codec(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     assert isinstance(encoder, av.AudioCodecContext)
     assert isinstance(decoder, av.AudioCodecContext)
     assert encoder.codec.audio_formats
-    encoder.format, encoder.options = encoder.codec.audio_formats[0], dict(options)
+    encoder.format = encoder.codec.audio_formats[0]
+    encoder.options = dict(options)
     encoder.bit_rate = int(rng.choice(rates))
     for context in encoder, decoder:
-        context.sample_rate, context.layout = RATE, "mono"
+        context.sample_rate = RATE
+        context.layout = "mono"
 
     frame = av.AudioFrame.from_ndarray(to_int16(32768 * at_level(x, rng.uniform(-28, -18)))[None], "s16", "mono")
-    frame.sample_rate, frame.pts = RATE, 0
+    frame.sample_rate = RATE
+    frame.pts = 0
     packets = encoder.encode(frame) + encoder.encode(None)
     decoder.extradata = encoder.extradata
     frames = [frame for packet in packets for frame in decoder.decode(packet)]

@@ -16,7 +16,8 @@ MARGIN = 50.0
 WORLD_MARGIN = 4 * MARGIN
 """The same by the world's digits, which fit any one speaker less well."""
 
-_RELEVANCE, _TEXT_RELEVANCE = 4, 8
+_RELEVANCE = 4
+_TEXT_RELEVANCE = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +77,8 @@ class Digits:
         search = self.search(text)
         if not len(statics) or (states := search.align(frames := with_deltas(statics, speech_mean(statics)))) is None:
             return None
-        spoken, width = self.world.spoken[states], frames.shape[1]
+        spoken = self.world.spoken[states]
+        width = frames.shape[1]
 
         def moments() -> np.ndarray:
             return self.world.moments(frames[spoken], states[spoken]).reshape(-1, 1 + 2 * width)
@@ -95,7 +97,8 @@ class Digits:
             shift = self.shift(statistics)
             shift -= np.einsum("k,kn", dots(self._nuisance, shift), self._nuisance)
             return world.shifted(shift.reshape(world.means.shape) * np.sqrt(world.variances)).ravel()
-        theirs, (means, variances) = np.maximum(world.variances, self.floor), self._estimated(statistics)
+        theirs = np.maximum(world.variances, self.floor)
+        means, variances = self._estimated(statistics)
         constant = (np.log(theirs / variances) + world.means**2 / theirs - means**2 / variances).sum(1) / 2
         slopes = means / variances - world.means / theirs, (1 / theirs - 1 / variances) / 2
         return np.column_stack([constant, *slopes]).astype(np.float32).ravel()
@@ -121,7 +124,9 @@ class Digits:
 
         The world's stand in for a word with fewer frames than Gaussians.
         """
-        world, n_centres, counts = self._gaussians, self.world.states.weights.shape[1], statistics[:, :1]
+        world = self._gaussians
+        n_centres = self.world.states.weights.shape[1]
+        counts = statistics[:, :1]
         trainable = self._frames_by_word(statistics) >= n_centres * self.world.lengths
         own = trainable[self.world.word_of_state].repeat(n_centres)[:, None] & (counts >= 1)
         means, squares = np.hsplit(statistics[:, 1:] / np.maximum(counts, 1), 2)
