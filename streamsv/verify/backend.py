@@ -94,7 +94,8 @@ class Backend:
         """Return the fused scale's LLR that an utterance is the voice of a recording from outside the cohort."""
         network_llr = self.pair_llr(embedding, utterance.embedding, utterance.seconds, NOBODY)
         (penalty,) = self.shared_line(line[None], utterance).penalties
-        return float(self._calibration.unfused(np.array(network_llr)) - self._slope(utterance.seconds) * penalty)
+        correction = self._slope(utterance.seconds) * (self.cohort.offset_unused(utterance.seconds) - penalty)
+        return float(self._calibration.unfused(np.array(network_llr)) + correction)
 
     def _duplicate_score(self, n_voices: int) -> float:
         """Return the normalised score from which two of so many voiceprints count as one person's."""

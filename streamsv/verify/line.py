@@ -20,10 +20,11 @@ N_AXES = 16
 EXCESS, TOO_FAST, TOO_SLOW = range(N_AXES, N_AXES + 3)
 """A line vector's columns after its axes: what the line adds to strangers' cosines, and log odds of a wrong rate."""
 
-_SHARED_FROM, _SHARED_FULLY = 7.0, 17.0  # The product of two lines' axes. It is about 1 for ordinary lines.
-_LEAST_PENALTY = 0.02  # Off the cosine, for a line that is fully shared, though no excess is expected of it.
+_SHARED_FROM = 11.0  # The product of two lines' axes. It is about 1 for ordinary lines, and 4 in one's own room.
+_SHARED_FULLY = 25.0
+_LEAST_PENALTY = 0.05  # Off the cosine, for a line that is fully shared, though no excess is expected of it.
 _EXCESS_MARGIN = 2.5  # The excess is fitted on a few seconds of speech, and grows as more averages the noise away.
-_MILD_EXCESS = 0.035  # What lies above this counts twice, as it is underestimated most on faults that were never met.
+_MILD_EXCESS = 0.05  # What lies above this counts twice, as it is underestimated most on faults that were never met.
 _NOISE = 0.06  # Where no line is seen to be shared, an excess up to this is the estimate's own error.
 _HOPELESS_EXCESS = 0.25
 _WRONG_RATE_ODDS = -1.0  # Speech at its true rate stays below -3, and a voice 1.4 times too fast seldom does.
