@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import msgspec
 
 from streamsv.errors import InputError
-from streamsv.validation import BAD_JSON, checked_text
+from streamsv.validation import BAD_JSON, MAX_TEXT, checked_text
 from streamsv.verify.digits.text import digits_of
 from streamsv.verify.outcomes import Decision, Reason, Verdict
 
@@ -59,6 +59,8 @@ def parse_request(kind: str, payload: bytes) -> Request | BadRequest:
         request: Request = msgspec.json.decode(payload, type=REQUESTS[kind])
         if isinstance(request, EnrollRequest) and request.consent is not None:
             checked_text(request.consent, "consent reference")
+        if len(request.claim_id or "") > MAX_TEXT:
+            raise InputError(f"the claim_id may have {MAX_TEXT} characters at most")
         if request.challenge and request.text is not None:
             raise InputError("give `text` or `challenge`, not both")
         text = None if request.text is None else digits_of(request.text)

@@ -27,6 +27,11 @@ def test_a_claim_may_have_no_unknown_field():
     assert "`chalenge`" in parse_request("claim", b'{"speaker": "a", "chalenge": true}').detail
 
 
+def test_a_claim_id_is_as_short_as_any_id():
+    assert parse_request("claim", b'{"speaker": "a", "claim_id": "%s"}' % (b"x" * 256)) == ClaimRequest("a", "x" * 256)
+    assert "256" in parse_request("claim", b'{"speaker": "a", "claim_id": "%s"}' % (b"x" * 257)).detail
+
+
 @pytest.mark.parametrize(
     "payload",
     [
