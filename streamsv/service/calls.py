@@ -84,10 +84,8 @@ class CallManager:
                 publisher.end(reason, None, None, CallRequests())
             raise InputError(f"call {call_id} was refused: {reason}")
 
-        before = earlier or self.ended.get(call_id)
-        previous = PreviousCall(before.last_heard, self._settings.claim_seconds) if before else None
         session = Session(self._resources, publisher, after=earlier.ended if earlier else None)
-        line = CallLine(call_id, source, session, previous, on_end)
+        line = CallLine(call_id, source, session, self.previous_call(call_id), on_end)
         session.ended.add_done_callback(partial(self._forget, line, session))
         self.lines[call_id] = line
         self.sessions[session.call] = session
@@ -98,6 +96,14 @@ class CallManager:
         for incoming in (*held, *self._waiting.take(call_id, line.began)):
             line.take(incoming)
         return line
+
+    def previous_call(self, call_id: str) -> PreviousCall | None:
+        """Return the call with this id that is ending or has lately ended, if there is one."""
+        if (line := self.lines.get(call_id)) and line.is_closed:
+            return PreviousCall(line.last_heard, time.monotonic() + self._settings.claim_seconds)
+        if ended := self.ended.get(call_id):
+            return PreviousCall(ended.last_heard, ended.time + self._settings.claim_seconds)
+        return None
 
     def request(self, call_id: str, incoming: Incoming) -> None:
         """Give a request to its call, or hold it for a call that is still to come."""
@@ -162,7 +168,7 @@ class CallManager:
             if end.worker != self._outbox.worker and not was_refused and len(message.name) <= MAX_TEXT:
                 now = time.monotonic()
                 self._waiting.take(message.name, now)
-                self.ended.add(message.name, EndedCall(now, None))
+                self.ended.add(message.name, EndedCall(now, now, None))
 
     def _forget(self, line: CallLine, session: Session, ended: asyncio.Future[CallView]) -> None:
         line.session = None
@@ -172,7 +178,8 @@ class CallManager:
         if self.lines.get(line.id) is line:
             del self.lines[line.id]
             if not ended.cancelled():
-                self.ended.add(line.id, EndedCall(line.last_heard, msgspec.json.encode(ended.result())))
+                view = msgspec.json.encode(ended.result())
+                self.ended.add(line.id, EndedCall(line.last_heard, time.monotonic(), view))
 
     def _end_stale_calls(self, now: float) -> None:
         for line in list(self.lines.values()):

@@ -32,10 +32,10 @@ class Incoming(NamedTuple):
 
 
 class PreviousCall(NamedTuple):
-    """A call whose id has been freed. A request up to `claim_seconds` after its last audio may still be for it."""
+    """A call whose id has been freed. A request from before `doubtful_until` may still be for it."""
 
     last_heard: float
-    claim_seconds: float
+    doubtful_until: float
 
     def may_be_meant_by(self, incoming: Incoming, next_began: float) -> bool:
         """Say whether a request must be kept from the next call with the id.
@@ -45,7 +45,7 @@ class PreviousCall(NamedTuple):
         """
         since_previous = incoming.time - self.last_heard
         until_next = next_began - incoming.time
-        if until_next <= 0 or since_previous > self.claim_seconds:
+        if until_next <= 0 or incoming.time > self.doubtful_until:
             return False
         return isinstance(incoming.request, EnrollRequest) or until_next > max(since_previous, _JUST_BEFORE_SECONDS)
 
@@ -81,9 +81,10 @@ class WaitingRequests:
 
 
 class EndedCall(NamedTuple):
-    """When a call was last heard, and if it was this worker's, its last `CallView` as JSON."""
+    """When a call was last heard and when it ended, and if it was this worker's, its last `CallView` as JSON."""
 
     last_heard: float
+    time: float
     view: bytes | None
 
 
@@ -105,5 +106,5 @@ class EndedCalls:
 
     def expire(self, now: float) -> None:
         """Forget the calls that ended long ago."""
-        while self._calls and now - next(iter(self._calls.values())).last_heard > self._seconds:
+        while self._calls and now - next(iter(self._calls.values())).time > self._seconds:
             self._calls.popitem(last=False)

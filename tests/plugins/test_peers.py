@@ -4,11 +4,15 @@ import re
 import socket
 import subprocess
 import sys
+import time
+import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.support.platforms import METADATA, encoded, offer, sip
+from tests.support.peers import Dialler
+from tests.support.platforms import METADATA, encoded, offer, rtcp_bye, rtp_packets, sip
 from tests.support.servers import LOOPBACK, free_port, program
 from tests.support.speech import saved, speech
 
@@ -72,3 +76,24 @@ def test_the_guides_plugin_works_as_a_package_of_its_own(serve, bus, tmp_path, m
     with socket.create_connection((LOOPBACK, serve("--source", f"pbx={LOOPBACK}:0").ports["pbx"])) as line:
         line.sendall(b'{"id": "c1", "speaker": "linda"}\n' + encoded(speech("linda")))
     assert bus.decisions("c1") == ["accept"]
+
+
+def test_an_enrolment_that_comes_after_an_rtp_call_does_not_enrol_the_next_caller(exchange):
+    def call(voice, ssrc):
+        for packet in rtp_packets(speech(voice, "enrol")[:96_000], ssrc):
+            sender.sendto(packet, (LOOPBACK, exchange.ports["rtp"]))
+            time.sleep(0.002)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.bind((LOOPBACK, 0))
+        address = f"{LOOPBACK}%3A{sender.getsockname()[1]}"
+        call("cori", ssrc=1)
+        sender.sendto(rtcp_bye(1), (LOOPBACK, exchange.ports["rtp"]))
+        exchange.bus.first(address, "end")
+        exchange.bus.request(address, "enroll", {"speaker": "the first caller"})
+        exchange.bus.request(marker := str(uuid.uuid4()), "claim", b"?")
+        with closing(Dialler(exchange.service.port, marker).socket):
+            exchange.bus.first(marker, "decision")  # So the enrolment has arrived.
+        call("john", ssrc=2)
+    assert exchange.bus.first(address, "decision")["reason"] == "interrupted"
+    assert exchange.service.http("GET", "/v1/speakers/the%20first%20caller")[0] == 404

@@ -220,8 +220,8 @@ def test_only_so_many_calls_are_waited_for_or_remembered():
     waiting, ended = WaitingRequests(60), EndedCalls(60)
     for n in range(MAX_CALLS + 1):
         waiting.add(str(n), Incoming(ClaimRequest("a"), "mqtt", 0))
-        ended.add(str(n), EndedCall(0, None))
-    assert (waiting.expire(0), ended.get("0"), ended.get("1")) == ({"0": 1}, None, (0, None))
+        ended.add(str(n), EndedCall(0, 0, None))
+    assert (waiting.expire(0), ended.get("0"), ended.get("1")) == ({"0": 1}, None, (0, 0, None))
     ended.expire(601)
     assert ended.get("1") is None
 

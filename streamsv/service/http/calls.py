@@ -70,10 +70,10 @@ async def _pass_on(api: ApiContext, user: User, call: str, request: Request) -> 
 
 async def _has_just_ended(api: ApiContext, call: str) -> bool:
     """Say whether a call with this id ended within `claim_seconds`, and none has taken the id since."""
-    worker = api.worker
-    last = worker.calls.lines.get(call) or worker.calls.ended.get(call)
-    if not last or time.monotonic() - last.last_heard > worker.settings.claim_seconds:
+    previous = api.worker.calls.previous_call(call)
+    if not previous or time.monotonic() > previous.doubtful_until:
         return False
-    found = await worker.directory.calls(1, call)
-    closing = worker.calls.lines.get(call)
-    return all(view.ended or (closing and closing.is_closed) for view in found.calls)
+    if (line := api.worker.calls.lines.get(call)) and line.is_closed:
+        return True
+    found = await api.worker.directory.calls(1, call)
+    return all(view.ended for view in found.calls)
