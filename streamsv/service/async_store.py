@@ -30,6 +30,7 @@ TIMEOUT_SECONDS = 6
 UNAVAILABLE = Verdict(Decision.ERROR, Reason.STORE_UNAVAILABLE, "the store failed; the worker's log says why")
 
 _COMMIT_SECONDS = 1  # An enrolment is not committed with less than this left of the time that it is waited for.
+_PAUSE_SECONDS = 0.2  # After a failure, however much there is to write.
 _RETRY_SECONDS = 1
 _BATCH = 1000
 
@@ -107,6 +108,8 @@ class AsyncStore:
             self._has_work.clear()
             if await self._write_all():
                 await self._settle_enrolments()
+            else:
+                await asyncio.sleep(_PAUSE_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_SECONDS):
                     await self._has_work.wait()
