@@ -21,6 +21,8 @@ WINDOW = 100
 _RETRY_SECONDS = 2
 _MOST_STRIKES = 3  # An event is set aside when so many connections were lost with it alone in flight.
 _HOPELESS = (0x90, 0x95, 0x99)  # The topic is invalid, the packet too large, or the payload's format invalid.
+_ACCEPT = b'"decision":"accept"'
+_ENDS_AN_ACCEPT = {"decision": b'"decision":"revoked"', "end": b'"verified":"'}
 
 
 def _call_and_kind(message: QueuedMessage) -> tuple[str, str]:
@@ -32,7 +34,7 @@ class Delivery:
     """It outlives connections, so that it can tell an event which keeps breaking them.
 
     An event that the broker refuses stays in the outbox, with its call's later ones, and is tried again.
-    `lapse_accepts` is awaited when a `revoked` has to be given up.
+    `lapse_accepts` is awaited when an event that ends an `accept` has to be given up.
     """
 
     def __init__(self, outbox: Outbox, lapse_accepts: Callable[[], Awaitable[None]]) -> None:
@@ -83,7 +85,10 @@ class Delivery:
                     await self._outbox.has_news.wait()
 
     def _next_batch(self, waiting: list[QueuedMessage]) -> list[QueuedMessage]:
-        """Choose what can be in flight together. No event follows one of its call that the broker may refuse."""
+        """Choose what can be in flight together. No event may overtake a refused one of its call.
+
+        So it waits for the answer to one of a kind that the broker has yet to take, and always for that to an `accept`.
+        """
         batch = []
         calls_in_doubt = set()
         for message in waiting:
@@ -96,7 +101,7 @@ class Delivery:
             batch.append(message)
             if message.number <= self._one_at_a_time_until:
                 break
-            if kind not in self._allowed_kinds:
+            if kind not in self._allowed_kinds or _ACCEPT in message.payload:
                 calls_in_doubt.add(call)
         return batch
 
@@ -151,6 +156,7 @@ class Delivery:
     async def _set_aside(self, message: QueuedMessage, cause: str) -> None:
         log.error("an event of %d bytes on %s is set aside: %s", len(message.payload), message.topic, cause)
         metrics.SET_ASIDE.inc()
-        if b'"decision":"revoked"' in message.payload:
+        marker = _ENDS_AN_ACCEPT.get(_call_and_kind(message)[1])
+        if marker and marker in message.payload:
             await self._lapse_accepts()
         self._outbox.set_aside(message)

@@ -1,10 +1,12 @@
 """Brokers that refuse, drop or lack something: a real Mosquitto, and the embedded one."""
 
+import json
 import shutil
 import signal
 import socket
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import paho.mqtt.client as mqtt
 import pytest
@@ -82,11 +84,12 @@ def test_a_claim_published_while_the_worker_reconnects_is_answered(serve, bus, m
 def test_an_event_that_is_too_large_is_set_aside(serve, bus, mosquitto, limit):
     reconfigured(mosquitto, limit)
     service = serve()
-    large, after = claimed_call(service, claim_id="x" * 600), claimed_call(service)
+    large, after = claimed_call(service, claim_id="€" * 250), claimed_call(service)
     assert (bus.decisions(after), bus.events(large, "decision")) == (["accept"], [])
     service.logged("is set aside")
     assert "streamsv_set_aside_events_total 2.0" in service.http("GET", "/metrics")[1]  # Its `end` is as large.
     assert service.log.read_text().count("connected to the broker") < 10
+    eventually(lambda: [status["status"] for status in bus.statuses()][-2:] == ["offline", "online"])
 
 
 def test_a_broker_that_retains_nothing_serves_a_cluster(serve, bus, mosquitto):
@@ -165,3 +168,18 @@ def test_the_embedded_broker_sends_only_what_was_subscribed_to_and_serves_anothe
         finally:
             second.stop(), anonymous.stop()
         assert other.heard == []
+
+
+def test_a_refused_subscription_is_named(serve, mosquitto, tmp_path):
+    rights = [{"acltype": kind, "topic": "#", "allow": True} for kind in ("publishClientSend", "publishClientReceive")]
+    rights.append({"acltype": "subscribePattern", "topic": "streamsv/v1/workers/#", "allow": True})
+    security = {
+        "anonymousGroup": "all",
+        "groups": [{"groupname": "all", "roles": [{"rolename": "some"}]}],
+        "roles": [{"rolename": "some", "acls": rights}],
+    }
+    (tmp_path / "security.json").write_text(json.dumps(security))
+    if not (plugin := next(Path("/usr/lib").glob("*/mosquitto_dynamic_security.so"), None)):
+        pytest.skip("needs Mosquitto's dynamic security plugin")
+    reconfigured(mosquitto, f"plugin {plugin}\nplugin_opt_config_file {tmp_path / 'security.json'}")
+    assert "refuses the subscription to streamsv/v1/calls/+/claim" in problems(serve())
