@@ -127,7 +127,7 @@ class Crowd:
         found = []
         with open_site(settings) as site:
             for n, samples in enumerate(recordings):
-                known, expected = site.look_up(name := f"caller-{n}").known, Expected([], [])
+                known, expected = site.look_up(name := f"caller-{n}").voice, Expected([], [])
                 call = OfflineCall.claiming(known, name, None, site.scorers.watchlists)
                 for packet, piece in enumerate(samples.reshape(-1, PACKET)):
                     for verdict in verdicts_of(call.feed(piece.tobytes())):

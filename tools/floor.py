@@ -40,7 +40,7 @@ _SPOKEN_BY = {"TCP": "audiosocket", "UDP": "rtp", "WebSocket, JSON": "twilio", "
 
 
 class Void:
-    """A switchboard and its lines. It counts the audio."""
+    """Stands in for the call manager and its lines, and counts the audio."""
 
     def __init__(self) -> None:
         self.n_bytes = 0
