@@ -13,7 +13,7 @@ from streamsv.service.threads import WorkerThread
 from streamsv.site.site import Site
 from streamsv.store.database import StoreError
 from streamsv.store.scrub import scrub_keys
-from streamsv.store.vault import MissingKeyError
+from streamsv.store.vault import Changes, MissingKeyError
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ NO_KEY = "no key: the store's key is not in the key file or the setting `key`"
 
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1
+_KEY_SECONDS = 1
 _SCRUB_SECONDS = 5
 _PURGE_SECONDS = 3600
 _UPKEEP_TIMEOUT_SECONDS = 120
@@ -40,6 +41,7 @@ class StoreSync:
         self._n_erasures = -1
         self._n_redacted = -1
         self._purge_due = 0.0
+        self._key_check_due = 0.0
         self.problem: str | None = None
         """NO_STORE or NO_KEY, while that is so."""
 
@@ -60,11 +62,11 @@ class StoreSync:
         store = self._site.store
         while True:
             try:
-                n_erasures = (await self._thread.run(store.vault.changes)).erasures
-                if n_erasures != self._n_erasures:
+                changes = await self._thread.run(store.vault.changes)
+                if changes.erasures != self._n_erasures:
                     await self._revoke_erased()
-                    self._n_erasures = n_erasures
-                await self._thread.run(self._refresh)
+                    self._n_erasures = changes.erasures
+                await self._thread.run(partial(self._refresh, changes))
                 if self.problem:
                     log.info("the store can be used again")
                 self.problem = None
@@ -75,9 +77,11 @@ class StoreSync:
                 self.problem = problem
             await asyncio.sleep(_RETRY_SECONDS if self.problem == NO_STORE else _POLL_SECONDS)
 
-    def _refresh(self) -> None:
-        self._site.scorers.refresh()
-        self._site.store.vault.check_key()
+    def _refresh(self, changes: Changes) -> None:
+        self._site.scorers.refresh(changes)
+        if self.problem or time.monotonic() >= self._key_check_due:
+            self._key_check_due = time.monotonic() + _KEY_SECONDS
+            self._site.store.vault.check_key()
 
     async def _revoke_erased(self) -> None:
         """Tell each call whose voiceprint is gone. One that is looked up from now on is checked by the store itself."""

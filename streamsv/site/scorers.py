@@ -48,7 +48,7 @@ class ScorerCache:
         self._lock = threading.Lock()
         self._cohort_due = 0.0
         self._changes = Changes(-1, -1, -1)
-        self.refresh()
+        self.refresh(store.vault.changes())
 
     def scorer_for(self, voiceprint: Voiceprint, model_id: str) -> Scorer:
         """Return today's scorer, or one with the store's copy of the model that made an older voiceprint."""
@@ -56,11 +56,10 @@ class ScorerCache:
             return self.scorer
         return self._earlier_scorer(self._stored_model(model_id))
 
-    def refresh(self) -> None:
-        """Take in what has changed in the store."""
+    def refresh(self, now: Changes) -> None:
+        """Take in what has changed in the store, by its latest counts."""
         with self._lock:
             known = self._changes
-            now = self._store.vault.changes()
             if now.erasures == known.erasures and time.monotonic() < self._cohort_due:
                 now = now._replace(enrolments=known.enrolments)
             if (now.enrolments, now.erasures) != (known.enrolments, known.erasures):

@@ -17,11 +17,8 @@ _MIGRATION_LOCK = 0x73747276
 _POSTGRESQL_SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
 _LIBPQ_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
 """With these, a lost server is not waited for without end."""
-_TIMEOUTS = (
-    f"SELECT set_config('lock_timeout', '{_LOCK_SECONDS}s', true),"
-    " set_config('idle_in_transaction_session_timeout', '60s', true)"
-)
-"""With these, nor is a frozen worker. They are set in each transaction, as a pooler keeps nothing between two."""
+_BEGIN = f"BEGIN; SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+"""With these timeouts, nor is a frozen worker. They go with each BEGIN, as a pooler keeps no setting for longer."""
 
 
 class StoreError(InputError):
@@ -62,8 +59,8 @@ def _postgresql(url: str) -> tuple[Engine, str]:
     if "@" in f"{given.get('host')}{given.get('dbname')}" or re.search(r"[^\d,]", str(given.get("port", ""))):
         raise bad_url  # Part of a password has been taken for something else, which errors would show.
     # A pooler may hand each transaction to another connection, which would not know a prepared statement.
-    options = {**_LIBPQ_DEFAULTS, **given, "prepare_threshold": None}
-    engine = create_engine("postgresql+psycopg://", connect_args=options, pool_pre_ping=True, hide_parameters=True)
+    options = {**_LIBPQ_DEFAULTS, **given, "prepare_threshold": None, "autocommit": True}
+    engine = create_engine("postgresql+psycopg://", connect_args=options, hide_parameters=True)
     return engine, str(given.get("dbname", ""))
 
 
@@ -90,12 +87,10 @@ class Database:
     def transaction(self, write: bool = False) -> Iterator[Connection]:
         """Commit on leaving, or roll back. Any failure of the database is raised as StoreError."""
         try:
-            with self._engine.begin() as connection:
-                if self.is_sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-                else:
-                    connection.exec_driver_sql(_TIMEOUTS)
+            with self._engine.connect() as connection:
+                self._begin(connection, write)
                 yield connection
+                connection.commit()
         except DBAPIError as error:
             first_line = str(error.orig).partition("\n")[0]
             raise StoreError(f"cannot use the store {self.name}: {first_line}") from None
@@ -124,6 +119,19 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _begin(self, connection: Connection, write: bool) -> None:
+        """Say BEGIN, in one round trip. If the server has closed the connection meanwhile, say it on a new one."""
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            return
+        try:
+            connection.exec_driver_sql(_BEGIN)
+        except DBAPIError as error:
+            if not error.connection_invalidated:
+                raise
+            connection.rollback()
+            connection.exec_driver_sql(_BEGIN)
 
     def _missing(self) -> StoreError:
         return StoreError(

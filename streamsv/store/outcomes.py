@@ -37,7 +37,7 @@ class OpenClaim(msgspec.Struct, frozen=True):
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """A decision. Recording it again, or another with its record's id, only sets that record's outcome."""
+    """A decision. An `accept` is recorded once. Any other whose record is there already only sets its outcome."""
 
     record: Record
     claim: OpenClaim | None = None
@@ -53,33 +53,46 @@ class _SpeakerState:
     throttle: Throttle
 
 
-def _lock_speakers(connection: Connection, names: list[str]) -> dict[str, _SpeakerState]:
-    states = {}
-    for row in connection.execute(_LOCK_SPEAKERS, {"names": names}):
-        states[row.id] = _SpeakerState(row.enrolled_at, row.used_at, Throttle(row.failures, row.throttled_until))
-    for row in connection.execute(_OPEN_CLAIMS, {"names": list(states)}):
+def _lock_speakers(connection: Connection, names: set[str]) -> dict[str, _SpeakerState]:
+    """Lock the speakers' rows, and return their states, with no open claims yet."""
+    rows = connection.execute(_LOCK_SPEAKERS, {"names": list(names)}) if names else ()
+    return {
+        row.id: _SpeakerState(row.enrolled_at, row.used_at, Throttle(row.failures, row.throttled_until)) for row in rows
+    }
+
+
+def _read_open_claims(connection: Connection, states: dict[str, _SpeakerState]) -> set[str]:
+    """Give each state its open claims, and return the ids of all of those."""
+    rows = connection.execute(_OPEN_CLAIMS, {"names": list(states)}).all() if states else []
+    for row in rows:
         states[row.speaker].throttle.open_claims[row.id] = row.time
-    return states
+    return {row.id for row in rows}
 
 
-def _save_speakers(connection: Connection, states: dict[str, _SpeakerState], open_before: set[str]) -> None:
-    updates = []
-    opened = []
-    closed = set(open_before)
-    for name, state in states.items():
-        throttle = state.throttle
-        updates.append(
-            {"name": name, "used_at": state.used_at, "failures": throttle.failures, "throttled_until": throttle.until}
-        )
-        closed -= throttle.open_claims.keys()
-        for claim, time in throttle.open_claims.items():
-            if claim not in open_before:
-                opened.append({"id": claim, "speaker": name, "time": time})
-    if updates:
-        connection.execute(_UPDATE_SPEAKER, updates)
-    if closed:
+def _save_speakers(connection: Connection, states: dict[str, _SpeakerState]) -> None:
+    rows = [
+        {
+            "name": name,
+            "used_at": state.used_at,
+            "failures": state.throttle.failures,
+            "throttled_until": state.throttle.until,
+        }
+        for name, state in states.items()
+    ]
+    if rows:
+        connection.execute(_UPDATE_SPEAKER, rows)
+
+
+def _save_open_claims(connection: Connection, states: dict[str, _SpeakerState], stored: set[str]) -> None:
+    """Add the states' claims that are not among those `stored`, and delete those that are no longer open."""
+    rows = [
+        {"id": claim, "speaker": name, "time": time}
+        for name, state in states.items()
+        for claim, time in state.throttle.open_claims.items()
+    ]
+    if closed := stored - {row["id"] for row in rows}:
         connection.execute(_CLOSE_CLAIMS, {"ids": list(closed)})
-    if opened:
+    if opened := [row for row in rows if row["id"] not in stored]:
         connection.execute(insert(open_claims), opened)
 
 
@@ -117,12 +130,15 @@ class Outcomes:
         Returns, for each, the refusal of a claim or of an `accept`, or None if it stands.
         """
         claims = [item if isinstance(item, OpenClaim) else item.claim for item in items]
-        record_ids = [item.record.id for item in items if isinstance(item, Outcome)]
+        outcomes = [item for item in items if isinstance(item, Outcome)]
+        opening = {item.speaker for item in items if isinstance(item, OpenClaim)}
+        deciding = {outcome.claim.speaker for outcome in outcomes if outcome.claim}
+        record_ids = [outcome.record.id for outcome in outcomes if outcome.record.outcome != Decision.ACCEPT]
         refusals: list[Verdict | None] = []
         new_records: dict[str, Record] = {}
         with self._database.transaction(write=True) as connection:
-            states = _lock_speakers(connection, list({claim.speaker for claim in claims if claim}))
-            open_before = {claim for state in states.values() for claim in state.throttle.open_claims}
+            states = _lock_speakers(connection, opening | deciding)
+            stored = _read_open_claims(connection, {name: states[name] for name in opening & states.keys()})
             recorded = set(connection.scalars(_RECORDED, {"ids": record_ids}) if record_ids else ())
             now = self._clock()
 
@@ -133,6 +149,7 @@ class Outcomes:
                     continue
                 if claim and state:
                     state.throttle.open_claims.pop(claim.id, None)
+                    stored.add(claim.id)
                 if item.record.id in recorded:
                     connection.execute(_CORRECT_RECORD, {"record": item.record.id, "outcome": item.record.outcome})
                     refusals.append(None)
@@ -141,6 +158,7 @@ class Outcomes:
                 outcome = refusal.decision if refusal else item.record.outcome
                 new_records[item.record.id] = msgspec.structs.replace(item.record, outcome=outcome)
 
-            _save_speakers(connection, states, open_before)
+            _save_speakers(connection, {name: states[name] for name in deciding & states.keys()})
+            _save_open_claims(connection, states, stored)
             insert_records(connection, new_records.values())
         return refusals
