@@ -72,6 +72,15 @@ class ReportingClient(aiomqtt.Client):
             self._connected.set_exception(NoConnack("it closed the connection without an answer"))
         super()._on_disconnect(client, userdata, flags, reason_code, properties)
 
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        """Wait to write, unless the socket closes first. aiomqtt would go on with its stale descriptor."""
+
+        def register() -> None:
+            if sock.fileno() != -1:
+                self._loop.add_writer(sock.fileno(), client.loop_write)
+
+        self._loop.call_soon_threadsafe(register)
+
     def _on_publish(self, client: Any, userdata: Any, mid: int, reason_code: Any, properties: Any) -> None:
         if (acknowledgement := self._acknowledgements.pop(mid, None)) and not acknowledgement.done():
             acknowledgement.set_result(reason_code)

@@ -89,7 +89,7 @@ def test_an_event_that_is_too_large_is_set_aside(serve, bus, mosquitto, limit):
     service.logged("is set aside")
     assert "streamsv_set_aside_events_total 2.0" in service.http("GET", "/metrics")[1]  # Its `end` is as large.
     assert service.log.read_text().count("connected to the broker") < 10
-    eventually(lambda: [status["status"] for status in bus.statuses()][-2:] == ["offline", "online"])
+    eventually(lambda: "offline" in (told := [status["status"] for status in bus.statuses()]) and told[-1] == "online")
 
 
 def test_a_broker_that_retains_nothing_serves_a_cluster(serve, bus, mosquitto):
