@@ -91,12 +91,13 @@ class Delivery:
         """
         batch = []
         calls_in_doubt = set()
+        has_left_one = False
         for message in waiting:
             call, kind = _call_and_kind(message)
-            if call in calls_in_doubt:
-                break
-            self._last_sent = message.number
-            if call in self._held_calls:
+            has_left_one |= call in calls_in_doubt
+            if not has_left_one:
+                self._last_sent = message.number
+            if call in calls_in_doubt or call in self._held_calls:
                 continue
             batch.append(message)
             if message.number <= self._one_at_a_time_until:
