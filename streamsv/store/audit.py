@@ -49,13 +49,7 @@ def insert_records(connection: Connection, records: Iterable[Record]) -> None:
 def latest_records(connection: Connection, subjects: Collection[str], actions: Collection[str]) -> dict[str, Record]:
     """Return the latest record of any of these actions, for each of the subjects that has one."""
     query = select(audit).where(audit.c.subject.in_(subjects), audit.c.action.in_(actions))
-    return {
-        record.subject: record for record in sorted((Record(*row) for row in connection.execute(query)), key=_id_of)
-    }
-
-
-def _id_of(record: Record) -> str:
-    return record.id
+    return {row.subject: Record(*row) for row in connection.execute(query.order_by(audit.c.id))}
 
 
 class Audit:
